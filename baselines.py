@@ -1,0 +1,180 @@
+"""What a new method has to beat: two floors, two linear models, nearest neighbours and TARNet.
+
+The other networks of the literature extend TARNet and live in metaite_lab/.
+Copy this file with nets.py and estimator.py.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import autograd.numpy as np
+from numpy.random import Generator
+
+import nets
+from estimator import Estimator, hold_out, rows_by_arm
+from nets import Array, Tree, hidden, init_mlp, mean, mlp, row_loss
+
+
+class ArmMeans(Estimator):
+    """A floor: each arm's mean outcome, whatever the covariates. Confounding biases it."""
+
+    def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
+        self._means = np.bincount(arm, y) / np.bincount(arm)
+
+    def _predict(self, Z: Array) -> Array:
+        return np.tile(self._means, (len(Z), 1))
+
+
+class ZeroEffect(ArmMeans):
+    """The other floor: one mean for all arms. A method that loses to it invents effects."""
+
+    def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
+        self._means = np.full(len(self.arms_), y.mean())
+
+
+class OLS1(Estimator):
+    """One linear model, y = w·x + b[arm]. Every row gets the same effect."""
+
+    _clip: ClassVar[float] = np.inf  # clipping would bend a straight line
+
+    def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
+        # An indicator for each arm: one numbered column would force an order on the arms.
+        design = np.hstack([Z, np.eye(len(self.arms_))[arm]])
+        self._w, self._b = np.split(np.linalg.lstsq(design, y, rcond=1e-10)[0], [Z.shape[1]])
+
+    def _predict(self, Z: Array) -> Array:
+        return (Z @ self._w)[:, None] + self._b
+
+
+@dataclass(eq=False, kw_only=True)
+class OLS2(Estimator):
+    """A linear model for each arm, y = w[arm]·x + b[arm], with the penalty ridge·‖w‖²."""
+
+    ridge: float = 0.0
+    _clip: ClassVar[float] = np.inf
+
+    def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
+        p, k = Z.shape[1], len(self.arms_)
+        self._W, self._b = np.zeros((p, k)), np.zeros(k)
+        for j, rows in enumerate(rows_by_arm(arm)):
+            centre, level = Z[rows].mean(0), y[rows].mean()
+            # Ridge is least squares with p more rows, each of which asks one weight to be 0.
+            design = np.vstack([Z[rows] - centre, self.ridge**0.5 * np.eye(p)])
+            target = np.append(y[rows] - level, np.zeros(p))
+            self._W[:, j] = np.linalg.lstsq(design, target, rcond=1e-10)[0]
+            self._b[j] = level - centre @ self._W[:, j]
+
+    def _predict(self, Z: Array) -> Array:
+        return Z @ self._W + self._b
+
+
+def nearest_mean(new: Array, known: Array, y: Array, neighbours: int) -> Array:
+    """The mean y of each new row's nearest known rows. Rows tied for last place all count."""
+    last, means = min(neighbours, len(y)) - 1, []
+    for block in np.array_split(new, min(len(new), 1 + len(new) * len(y) // 2**20)):
+        distances = nets.squared_distances(block, known)
+        near = distances <= np.partition(distances, last, axis=1)[:, [last]] + 1e-9
+        means.append(near @ y / near.sum(1))
+    return np.concatenate(means)
+
+
+@dataclass(eq=False, kw_only=True)
+class KNN(Estimator):
+    """To predict an arm, average the closest rows that received that arm."""
+
+    neighbours: int = 5
+
+    def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
+        self._known = [(Z[rows], y[rows]) for rows in rows_by_arm(arm)]
+
+    def _predict(self, Z: Array) -> Array:
+        return np.column_stack([nearest_mean(Z, x, y, self.neighbours) for x, y in self._known])
+
+
+def unit_length(phi: Array) -> Array:
+    """Each row divided by its length. The 1e-10 keeps the gradient finite at 0."""
+    return phi / np.sqrt(np.sum(phi * phi, axis=-1, keepdims=True) + 1e-10)
+
+
+@dataclass(eq=False, kw_only=True)
+class TARNet(Estimator):
+    """A shared encoder Φ and one head for each arm (Shalit, Johansson and Sontag 2017).
+
+    Each batch has `batch_rows` rows of every arm, as (k, rows, p), since a plain random batch
+    often misses a rare arm. The share `held_out` of each arm picks the step to keep. The
+    relative loss, the penalties, the small start and the averaging are those of MetaITE() too.
+    """
+
+    encoder: tuple[int, ...] = (64, 64)
+    head: tuple[int, ...] = (32, 32)
+    steps: int = 600
+    lr: float = 1e-3
+    batch_rows: int = 32
+    decay: float = 0.01
+    sparsity: float = 0.06
+    first_scale: float = 0.3
+    average: float = 0.1
+    held_out: float = 0.2
+
+    def _init(self, rng: Generator, p: int, k: int) -> Tree:
+        # The heads start equal, so that arms come to differ only where their rows ask for it.
+        head = init_mlp(rng, [self.encoder[-1], *self.head, 1])
+        return {
+            "encoder": init_mlp(rng, [p, *self.encoder], first_scale=self.first_scale),
+            "heads": nets.tree_map(lambda w: np.tile(w, (k, 1, 1)), head),
+        }
+
+    def _represent(self, params: Tree, x: Array) -> Array:
+        # Of length 1, or a penalty on the distance between arms could be met by shrinking Φ.
+        return unit_length(hidden(params["encoder"], x))
+
+    def _heads(self, params: Tree, phi: Array) -> Array:
+        """(k, n, 1). Head j reads phi[j] if phi is (k, n, d), and all of it if phi is (n, d)."""
+        return mlp(params["heads"], phi * phi.shape[-1] ** 0.5)  # entries of about unit size
+
+    def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
+        """Nothing here. The methods that extend TARNet put their idea in this place."""
+        return 0.0
+
+    def _loss(self, params: Tree, batch: Tree) -> Array:
+        phi = self._represent(params, batch["x"])
+        factual = mean(row_loss(self._heads(params, phi), batch["y"], self.binary_))
+        decay = nets.weight_penalty(params["encoder"] + params["heads"], self.decay, self.sparsity)
+        return self._relative(factual) + decay + self._penalty(params, phi, batch)
+
+    def _batches(self, rng: Generator, Z: Array, arm: Array, y: Array) -> Callable[[Tree], Tree]:
+        arms = rows_by_arm(arm)
+
+        def next_batch(params: Tree) -> Tree:
+            rows = np.array([r[rng.integers(len(r), size=self.batch_rows)] for r in arms])
+            return {"rows": rows, "x": Z[rows], "y": y[rows, None]}
+
+        return next_batch
+
+    def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
+        Z, y = Z.astype("f"), y.astype("f")
+        train, held = hold_out(rng, arm, self.held_out)
+        held = rng.permutation(held)
+        checks = [held[arm[held] == j][:500] for j in np.unique(arm[held])]  # enough to rank steps
+
+        def held_out_loss(params: Tree) -> float:
+            outs = (self._heads(params, self._represent(params, Z[r]))[arm[r[0]]] for r in checks)
+            pairs = zip(outs, checks, strict=True)
+            return sum(mean(row_loss(out[:, 0], y[r], self.binary_)) for out, r in pairs) / len(checks)
+
+        self._relative = nets.RelativeLoss()
+        self.params_, self.history_ = nets.train(
+            self._loss,
+            self._init(rng, Z.shape[1], len(self.arms_)),
+            self._batches(rng, Z[train], arm[train], y[train]),
+            steps=self.steps,
+            lr=self.lr,
+            average=self.average,
+            held_out=held_out_loss if checks else None,
+        )
+        self.history_["fit"] = self._relative.seen
+
+    def _predict(self, Z: Array) -> Array:
+        out = self._heads(self.params_, self._represent(self.params_, Z))[..., 0].T
+        return nets.sigmoid(out) if self.binary_ else out

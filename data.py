@@ -1,0 +1,281 @@
+"""Data with known answers: simulated Twins and News, and the public Twins and IHDP files.
+
+Each data set is split 80:20 and holds the test rows' outcomes under every arm, which no real study
+has. Keep `truth` away from fitting and from choosing a model. docs/data.md has the details and
+the credits. This file stands alone.
+"""
+
+import hashlib
+import os
+import tempfile
+import urllib.request
+from collections.abc import Sequence
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.random import Generator
+
+Array: TypeAlias = Any
+Sizes: TypeAlias = Sequence[int | None]  # rows to keep in each arm; None keeps the arm whole
+
+
+class Dataset(NamedTuple):
+    """Training rows X, t, y; test rows; and their (n, k) outcomes, NaN where one cannot exist."""
+
+    X: Array
+    t: Array
+    y: Array
+    X_test: Array
+    truth: Array
+    columns: tuple[str, ...] = ()
+
+
+def thin(data: Dataset, sizes: Sizes, seed: int | Generator = 0) -> Dataset:
+    """Keep sizes[j] random training rows of arm j, or all that it has."""
+    rng, arms = np.random.default_rng(seed), np.unique(data.t)
+    if len(sizes) != len(arms) or any(size is not None and size < 1 for size in sizes):
+        raise ValueError(f"sizes needs a positive size for each of {len(arms)} arms, not {sizes}.")
+    rows = [rng.permutation(np.flatnonzero(data.t == a))[: sizes[j]] for j, a in enumerate(arms)]
+    kept = np.sort(np.concatenate(rows))
+    return data._replace(X=data.X[kept], t=data.t[kept], y=data.y[kept])
+
+
+def _split(rng: Generator, X: Array, t: Array, y: Array, truth: Array) -> Dataset:
+    train, test = np.split(rng.permutation(len(X)), [len(X) * 4 // 5])
+    return Dataset(X[train], t[train], y[train], X[test], truth[test])
+
+
+def _draw_arms(rng: Generator, probabilities: Array) -> Array:
+    return (np.log(probabilities) + rng.gumbel(size=probabilities.shape)).argmax(1)
+
+
+def _sigmoid(z: Array) -> Array:
+    return 1 / (1 + np.exp(-z))
+
+
+def _draw_heavier(rng: Generator, X: Array) -> Array:
+    """Which twin is seen: 1, the heavier, with probability sigmoid(w·x + noise)."""
+    Z = (X - X.mean(0)) / (X.std(0) + 1e-12)
+    logit = Z @ rng.uniform(-0.1, 0.1, X.shape[1]) + rng.normal(0, 0.1, len(X))
+    return (rng.random(len(X)) < _sigmoid(logit)).astype(int)
+
+
+def simulate_twins(
+    arms: int = 2, *, seed: int = 0, n: int = 11_400, sizes: Sizes | None = None
+) -> Dataset:
+    """Simulated twin births. y is death in the first year, and `truth` its probability.
+
+    Two arms: the lighter or the heavier twin. Four: arm = 2·heavier + male.
+    """
+    if arms not in (2, 4):
+        raise ValueError(f"Simulated Twins has 2 or 4 arms, not {arms}.")
+    rng = np.random.default_rng(seed)
+    weeks, age = np.clip(rng.normal(32, 4, n), 20, 42), np.clip(rng.normal(27, 6, n), 14, 48)
+    columns = {
+        "gestation_weeks": weeks,
+        "mother_age": age,
+        "school_years": np.clip(np.round(rng.normal(7 + age / 5, 2)), 0, 17),
+        "prenatal_visits": rng.poisson(weeks / 3),
+        "weight_gain": rng.normal(weeks, 10),
+        "earlier_births": rng.poisson(age / 25),
+        "married": rng.random(n) < _sigmoid((age - 22) / 5),
+        "smoker": rng.random(n) < 0.15,
+        "diabetes": rng.random(n) < 0.04,
+        "hypertension": rng.random(n) < 0.08,
+    }
+    X, early = np.column_stack(list(columns.values())), (32 - weeks) / 4
+    risk = -2.3 + 1.7 * early + 0.5 * columns["smoker"] + 0.4 * columns["hypertension"]
+    risk -= 0.05 * (columns["prenatal_visits"] - 10)
+    heavier = -0.1 - 0.6 * _sigmoid(2 * early - 1)  # weight helps most in the earliest births
+    shifts = [0, heavier] if arms == 2 else [-0.15, 0.15, heavier - 0.15, heavier + 0.15]
+    truth = np.column_stack([_sigmoid(risk + shift) for shift in shifts])
+    t = _draw_heavier(rng, X)
+    t = t if arms == 2 else 2 * t + rng.integers(2, size=n)
+    y = (rng.random(n) < truth[np.arange(n), t]).astype(float)
+    sizes = sizes or ((4594, 80) if arms == 2 else (None, 160, None, 160))
+    return thin(_split(rng, X, t, y, truth), sizes, rng)._replace(columns=tuple(columns))
+
+
+def news_corpus(
+    rng: Generator, counts: Any = None, *, documents: int = 5000, words: int = 3477
+) -> tuple[Array, Array]:
+    """Word counts, simulated unless given, and each document's shares z of 50 topics."""
+    if counts is None:
+        topics, popularity = rng.dirichlet(np.full(words, 0.02), 50), 1 / np.arange(1, 51)
+        mix = rng.dirichlet(popularity / popularity.sum(), documents)
+        counts = rng.multinomial(50 + rng.poisson(200, documents), mix @ topics).astype(float)
+    else:
+        counts = np.asarray(counts, dtype=float)
+        if counts.ndim != 2 or not (np.isfinite(counts) & (counts >= 0)).all() or not counts.any():
+            raise ValueError("counts must be (documents, words), finite, from 0 and not all 0.")
+        counts = counts[counts.any(1)]
+        mix = rng.dirichlet(np.ones(50), len(counts))
+        topics = rng.dirichlet(np.ones(counts.shape[1]), 50)
+        for _ in range(50):  # expectation-maximisation of counts ≈ mix @ topics
+            ratio = counts / (mix @ topics + 1e-12)
+            mix, topics = mix * (ratio @ topics.T), topics * (mix.T @ ratio)
+            mix, topics = (part / part.sum(1, keepdims=True) for part in (mix, topics))
+    topics = topics + 1e-12
+    return counts, counts @ (topics / topics.sum(0)).T / counts.sum(1, keepdims=True)
+
+
+def pca(X: Array, X_test: Array, components: int = 50, seed: int = 0) -> tuple[Array, Array]:
+    """Both tables on the top directions of X alone, found by power iteration, on one scale."""
+    centre = X.mean(0)
+    X, basis = X - centre, np.random.default_rng(seed).normal(size=(X.shape[1], components + 20))
+    for _ in range(3):
+        basis = np.linalg.qr(X.T @ (X @ basis))[0]
+    basis = basis @ np.linalg.svd(X @ basis, full_matrices=False)[2][:components].T
+    basis *= np.sign(basis[np.abs(basis).argmax(0), np.arange(basis.shape[1])])
+    scores = X @ basis
+    scale = scores.std() or 1.0
+    return scores / scale, (X_test - centre) @ basis / scale
+
+
+def reduce_counts(counts: Array, counts_test: Array) -> tuple[Array, Array]:
+    """PCA-50 of √(count / document length). A table of up to 200 words is left as it is."""
+    if counts.shape[1] <= 200:
+        return counts, counts_test
+    train, test = (np.sqrt(c / c.sum(1, keepdims=True)) for c in (counts, counts_test))
+    return pca(train, test)
+
+
+def _news_propensity(a: Array, kappa: float) -> Array:
+    """softmax(κ·a + b), with b set so that the arms expect equal shares, and a floor of 0.1/k."""
+    k, b = a.shape[1], -kappa * a.mean(0)
+    for _ in range(200):
+        q = np.exp(kappa * a + b - (kappa * a + b).max(1, keepdims=True))
+        q /= q.sum(1, keepdims=True)
+        b = b - np.log(k * q.mean(0))
+    return 0.9 * q + 0.1 / k
+
+
+def simulate_news(
+    arms: int = 2,
+    *,
+    seed: int = 0,
+    sizes: Sizes | None = None,
+    counts: Any = None,
+    raw: bool = False,
+    kappa: float = 10.0,
+    documents: int = 5000,
+    words: int = 3477,
+) -> Dataset:
+    """Simulated opinions of news items read on each of `arms` devices. κ sets the confounding.
+
+    `counts` puts your own (documents, words) table in place of the simulated corpus. X is PCA-50,
+    or the counts with `raw`. The arm sizes default to the published ones, scaled to the corpus.
+    """
+    if arms < 2 or (sizes is None and arms not in (2, 4)):
+        raise ValueError(f"News has 2 or 4 arms, or more if you give their sizes; not {arms}.")
+    rng = np.random.default_rng(seed)
+    X, z = news_corpus(rng, counts, documents=documents, words=words)
+    train, test = np.split(rng.permutation(len(X)), [len(X) * 4 // 5])
+    published = (1634, 160) if arms == 2 else (860, 80, 80, 80)
+    sizes = sizes or [max(2, size * len(X) // 5000) for size in published]
+    least, most = np.array([size or 2 for size in sizes]), int(0.9 * len(train) / arms)
+    if len(sizes) != arms or least.max() > most:
+        raise ValueError(f"{len(X)} documents allow {arms} sizes of up to {most}, not {sizes}.")
+    D = np.linalg.norm(z[:, None] - z[rng.choice(len(z), arms, replace=False)], axis=2)
+    mu = np.clip(rng.normal(0.45, 0.15, arms), 0.1, 0.9)
+    sigma = np.clip(rng.normal(0.1, 0.05, arms), 0.01, 0.3)
+    a = mu * D + np.linalg.norm(z - z.mean(0), axis=1, keepdims=True)
+    noisy = 50 * (a + D * rng.normal(0, np.hypot(sigma, 0.15), D.shape))
+    propensity = _news_propensity(a[train], kappa)
+    t = _draw_arms(rng, propensity)
+    while (np.bincount(t, minlength=arms) < least).any():
+        t = _draw_arms(rng, propensity)
+    X, X_test = (X[train], X[test]) if raw else reduce_counts(X[train], X[test])
+    return thin(Dataset(X, t, noisy[train, t], X_test, 50 * a[test]), sizes, rng)
+
+
+def load_twins(arms: int = 2, *, seed: int = 0, sizes: Sizes | None = None) -> Dataset:
+    """Real US twin births, 1989-91. Each twin's death stands in for the other's counterfactual.
+
+    Two arms is Twins_bin: the lighter or the heavier twin. Four is Twins_4: 2·heavier + sex.
+    A pair shares its sex, so two of its four outcomes do not exist and are NaN in `truth`.
+    """
+    rng = np.random.default_rng(seed)
+    if arms == 2:
+        table = np.loadtxt(fetch("Twin_data.csv.gz"), delimiter=",", skiprows=1, encoding="utf-8")
+        X, truth = table[:, :30], (table[:, 30:] < 9999).astype(float)
+        t, sizes = _draw_heavier(rng, X), sizes or (4594, 80)
+    elif arms == 4:
+        table = np.loadtxt(fetch("Final_data_twins.csv"), delimiter=",", skiprows=1)
+        X, sex = np.delete(table[:, 1:76], 34, axis=1), table[:, 35].astype(int)
+        truth = np.where(sex[:, None] == [0, 1, 0, 1], table[:, [77, 77, 78, 78]], np.nan)
+        t, sizes = 2 * _draw_heavier(rng, X) + sex, sizes or (None, 160, None, 160)
+    else:
+        raise ValueError(f"Twins has 2 or 4 arms, not {arms}.")
+    return thin(_split(rng, X, t, truth[np.arange(len(t)), t], truth), sizes, rng)
+
+
+def load_ihdp(replicate: int = 1, *, seed: int = 0) -> Dataset:
+    """Real covariates of 747 infants, with one of ten draws of Hill's simulated outcomes."""
+    if replicate not in range(1, 11):
+        raise ValueError(f"IHDP has the replicates 1 to 10, not {replicate}.")
+    table = np.loadtxt(fetch(f"ihdp_npci_{replicate}.csv"), delimiter=",")
+    rng = np.random.default_rng(seed)
+    return _split(rng, table[:, 5:], table[:, 0].astype(int), table[:, 1], table[:, 3:5])
+
+
+def fetch(name: str) -> Path:
+    """The path of a public file in the folder METAITE_DATA, downloaded first if it is missing."""
+    if name not in _FILES:
+        raise ValueError(f"There is no public file {name!r}. There are {list(_FILES)}.")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "metaite"
+    path = Path(os.environ.get("METAITE_DATA") or cache).expanduser() / name
+    address, sha256 = f"{_HOST}/{_FILES[name][0]}/{name}", _FILES[name][1]
+    if path.exists():
+        if hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
+            raise ValueError(f"{path} fails its SHA-256 check. Replace it with {address}")
+        return path
+    try:
+        with urllib.request.urlopen(address, timeout=60) as response:
+            content = response.read()
+    except (OSError, HTTPException) as error:
+        raise OSError(
+            f"Cannot download {address} ({error}). Save it in the folder {path.parent}, "
+            "or set METAITE_DATA to a folder that has it."
+        ) from error
+    if hashlib.sha256(content).hexdigest() != sha256:
+        raise ValueError(f"The download of {address} fails its SHA-256 check, and was not kept.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        Path(scratch, name).write_bytes(content)
+        Path(scratch, name).replace(path)
+    return path
+
+
+_HOST = "https://raw.githubusercontent.com"
+_IHDP = "AMLab-Amsterdam/CEVAE/9081f863e24ce21bd34c8d6a41bf0edc7d1b65dd/datasets/IHDP/csv"
+_FILES = {
+    "Twin_data.csv.gz": (
+        "jsyoon0823/GANITE/e2997317d5e8699d6fd56e704cae35890f5599c8/data",
+        "0128e5dfdeb468e85fd2818330beff49d4d433b7f7d56d3eb678f87ab15b00a9",
+    ),
+    "Final_data_twins.csv": (
+        "shalit-lab/Benchmarks/12e83e7b93f480c2fe69043043c1fb3d8bc1d442/Twins",
+        "0262c41d518c582d56591186a54455254ff641973bf627c74abdca2a89a2b9d0",
+    ),
+    "ACTG175.txt": (
+        "cran/speff2trial/9fa954e262daa0dd8d078d8a843537467f7603df/data",
+        "7b52e6b3701a1f24090ef0388f1c148d5286450f97276d9c8fbe611ce0c76779",
+    ),
+    "hillstrom.csv": (
+        "andrewtavis/causeinfer/588025c8c5d3d6432f19886cc202880dab262dd7/causeinfer/data/datasets",
+        "0e5893329d8b93cefecc571777672028290ab69865718020c78c7284f291aece",
+    ),
+    "ihdp_npci_1.csv": (_IHDP, "2bdc8b94fdf2f669b1d3d49325fd9359d88418566545003867841312a1653411"),
+    "ihdp_npci_2.csv": (_IHDP, "36db2f3d002250bc95e5214477718c939fbe7dfe8df573c4050d8b246d314042"),
+    "ihdp_npci_3.csv": (_IHDP, "bd792ce0642468195b2c3f0cd4c521378d7d52d044f153e844d151a87e067518"),
+    "ihdp_npci_4.csv": (_IHDP, "ac04602a2f052af1211347bcaff87f7bab356a4a7f42f8c6a81edede51549006"),
+    "ihdp_npci_5.csv": (_IHDP, "8f9b3ef4b66e8f9dd240c9851233f4fb483c73c25b6d23c6459c666edb9cd691"),
+    "ihdp_npci_6.csv": (_IHDP, "e05192794201c8a8fe1e4a88f12d3367d3d6b568eadb46365557661bff00712e"),
+    "ihdp_npci_7.csv": (_IHDP, "246684bfc9e1258e5bdc59c3d1c13c0694a331d1f13026ff79f6c4605e6d3678"),
+    "ihdp_npci_8.csv": (_IHDP, "6e88b890ee4ed6274b8ea4285500dd0865ab71e17010ee505f7e2a2d507c4511"),
+    "ihdp_npci_9.csv": (_IHDP, "fe959d86a37be9278ef195fbf139b2b8af1b8246b3518208cd00b295d906a98f"),
+    "ihdp_npci_10.csv": (_IHDP, "b9bce7e081f245b7689a3c2b5e4ed37162dca8cd596e0998b73ddc0ac92a4919"),
+}  # fmt: skip

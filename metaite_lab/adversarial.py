@@ -1,0 +1,192 @@
+"""ABCEI, CBRE and GANITE: networks that train against an opponent.
+
+Each opponent has its own weights and its own Adam, and takes its turn while the next batch is
+drawn. To the main loss its weights are constants.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import autograd.numpy as np
+from numpy.random import Generator
+
+import nets
+from baselines import TARNet
+from nets import Adam, Array, Params, Tree, hidden, init_mlp, mean, mlp, row_loss
+
+
+def _score_gap(critics: Params, phi: Array) -> Array:
+    """Δ = mean D(Φ₀) - mean D(Φⱼ), averaged over the critics, one for each j ≥ 1."""
+    return mean(mlp(critics, phi[0]) - mlp(critics, phi[1:]))
+
+
+def _input_gradient(net: Params, x: Array) -> Array:
+    """The gradient of a net's one output at each row of x, by backpropagation written out."""
+    layers = [x]
+    for layer in net[:-1]:
+        layers.append(hidden([layer], layers[-1]))
+    d = np.swapaxes(net[-1][0], -1, -2)
+    for (W, _), a in zip(net[-2::-1], layers[:0:-1], strict=True):
+        d = (d * nets.elu_slope(a)) @ np.swapaxes(W, -1, -2)
+    return d
+
+
+def _critic_loss(critics: Params, batch: tuple[Array, Array]) -> Array:
+    """Widen Δ, with a slope near 1 between the arms. Δ then measures a Wasserstein distance."""
+    phi, between = batch
+    slopes = np.sqrt(np.sum(_input_gradient(critics, between) ** 2, axis=-1) + 1e-10)
+    return 10 * mean((slopes - 1) ** 2) - _score_gap(critics, phi)
+
+
+@dataclass(eq=False, kw_only=True)
+class _Criticised(TARNet):
+    """TARNet whose encoder works to hide the arm from a critic."""
+
+    balance: float = 1.0
+    critic: tuple[int, ...] = (32,)
+    helper: tuple[int, ...] = (64,)
+    _critic_steps: ClassVar[int] = 1
+
+    def _batches(self, rng: Generator, Z: Array, arm: Array, y: Array) -> Callable[[Tree], Tree]:
+        draw, sizes = super()._batches(rng, Z, arm, y), [self.encoder[-1], *self.critic, 1]
+        critics = Adam(init_mlp(rng, sizes, copies=len(self.arms_) - 1), betas=(0.5, 0.9))
+
+        def next_batch(params: Tree) -> Tree:
+            batch = draw(params)
+            phi = self._represent(params, batch["x"])
+            for _ in range(self._critic_steps):
+                between = phi[0] + rng.random(phi[1:, :, :1].shape, "f") * (phi[1:] - phi[0])
+                critics.step(_critic_loss, (phi, between), self.lr)
+            others = Z[rng.permutation(batch["rows"].ravel())].reshape(batch["x"].shape)
+            return batch | {"critics": critics.params, "others": others}
+
+        return next_batch
+
+    def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
+        return self.balance * _score_gap(batch["critics"], phi)
+
+
+@dataclass(eq=False, kw_only=True)
+class ABCEI(_Criticised):
+    """A critic balances Φ; a mutual-information term stops Φ from forgetting x to please it.
+
+    Du and others 2021. The scorer must tell a row's own x from another row's, given its Φ.
+    """
+
+    information: float = 1.0
+    _critic_steps: ClassVar[int] = 3
+
+    def _init(self, rng: Generator, p: int, k: int) -> Tree:
+        scorer = init_mlp(rng, [p + self.encoder[-1], *self.helper, 1])
+        return super()._init(rng, p, k) | {"scorer": scorer}
+
+    def _match(self, params: Tree, x: Array, phi: Array) -> Array:
+        return mlp(params["scorer"], np.concatenate([x, phi * phi.shape[-1] ** 0.5], axis=-1))
+
+    def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
+        own, other = (self._match(params, batch[name], phi) for name in ("x", "others"))
+        confusion = mean(np.logaddexp(0, -own) + np.logaddexp(0, other))
+        return super()._penalty(params, phi, batch) + self.information * confusion
+
+
+@dataclass(eq=False, kw_only=True)
+class CBRE(_Criticised):
+    """A critic balances Φ; each arm's decoder must rebuild x, also after a trip through another's.
+
+    Zhou and others 2021.
+    """
+
+    rebuild: float = 1.0
+    cycle: float = 1.0
+
+    def _init(self, rng: Generator, p: int, k: int) -> Tree:
+        decoders = init_mlp(rng, [self.encoder[-1], *self.helper, p], copies=k)
+        return super()._init(rng, p, k) | {"decoders": decoders}
+
+    def _misses(self, params: Tree, phi: Array, x: Array) -> tuple[Array, Array]:
+        """The rms error of the rebuilt x, and of the round trip, for each arm of each pair."""
+        zeros, others = [0] * (len(x) - 1), list(range(1, len(x)))
+        own, partner = zeros + others, others + zeros
+        pick = np.eye(len(x), dtype="f")
+
+        def take(stack: Array, arms: list[int]) -> Array:  # stack[arms], with a faster gradient
+            return np.reshape(pick[arms] @ np.reshape(stack, (len(x), -1)), (-1, *stack.shape[1:]))
+
+        home, away = (nets.tree_map(lambda w, a=a: take(w, a), params["decoders"]) for a in (own, partner))
+        scale, phi = phi.shape[-1] ** 0.5, take(phi, own)
+        returned = self._represent(params, mlp(away, scale * phi))
+        errors = (x[own] - mlp(home, scale * code) for code in (phi, returned))
+        direct, trip = (np.sqrt(np.sum(e**2, axis=(1, 2)) / x[0].size + 1e-10) for e in errors)
+        return direct, trip
+
+    def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
+        direct, trip = self._misses(params, phi, batch["x"])
+        kept = 2 * mean(self.rebuild * direct + self.cycle * trip)  # summed over a pair's arms
+        return super()._penalty(params, phi, batch) + kept
+
+
+@dataclass(eq=False, kw_only=True)
+class GANITE(TARNet):
+    """A generator invents each row's missing outcomes, and a TARNet learns the completed table.
+
+    Yoon, Jordon and van der Schaar 2018. A discriminator guesses which outcome is the real one,
+    and the generator tries to fool it. Like the authors' code, and unlike their paper, this has
+    no noise input and no second discriminator.
+    """
+
+    fooling: float = 1.0
+    helper: tuple[int, ...] = (30, 30)
+
+    def _complete(self, generator: Tree, batch: Tree) -> tuple[Array, Array]:
+        """The generator's raw (n, k) outputs, and the table with each real outcome in its place."""
+        x, real, y = batch
+        shared = hidden(generator["shared"], np.concatenate([x, real, y], axis=1))
+        out = mlp(generator["heads"], shared)[:, :, 0].T
+        return out, real * y + (1 - real) * (nets.sigmoid(out) if self.binary_ else out)
+
+    @staticmethod
+    def _guess_loss(discriminator: Params, seen: Tree) -> Array:
+        x, real, table = seen
+        logits = mlp(discriminator, np.concatenate([x, table], axis=1))
+        logits = logits - np.max(logits, axis=1, keepdims=True)
+        return mean(np.log(np.sum(np.exp(logits), axis=1)) - np.sum(real * logits, axis=1))
+
+    def _generator_loss(self, generator: Tree, turn: Tree) -> Array:
+        (x, real, y), discriminator = turn
+        out, table = self._complete(generator, (x, real, y))
+        factual = np.sum(real * row_loss(out, y, self.binary_)) / len(y)
+        return factual - self.fooling * self._guess_loss(discriminator, (x, real, table))
+
+    def _fit_generator(self, rng: Generator, draw: Callable[[Tree], Tree], p: int) -> Tree:
+        k = len(self.arms_)
+        real = np.repeat(np.eye(k, dtype="f"), self.batch_rows, axis=0)
+        discriminator = Adam(init_mlp(rng, [p + k, *self.helper, k]))
+
+        def next_turn(generator: Tree) -> Tree:
+            for _ in range(2):
+                drawn = draw(generator)
+                batch = drawn["x"].reshape(-1, p), real, drawn["y"].reshape(-1, 1)
+                table = self._complete(generator, batch)[1]
+                discriminator.step(self._guess_loss, (batch[0], real, table), self.lr)
+            return batch, discriminator.params
+
+        start = {
+            "shared": init_mlp(rng, [p + k + 1, *self.helper]),
+            "heads": init_mlp(rng, [self.helper[-1], self.helper[-1], 1], copies=k),
+        }
+        steps, lr, average = self.steps, self.lr, self.average
+        return nets.train(self._generator_loss, start, next_turn, steps=steps, lr=lr, average=average)[0]
+
+    def _batches(self, rng: Generator, Z: Array, arm: Array, y: Array) -> Callable[[Tree], Tree]:
+        draw = super()._batches(rng, Z, arm, y)
+        generator = self._fit_generator(rng, draw, Z.shape[1])
+        real = np.eye(len(self.arms_), dtype="f")[arm]
+        table = self._complete(generator, (Z, real, y[:, None]))[1]
+
+        def next_batch(params: Tree) -> Tree:
+            # Every head sees the same rows, each with its own column of the completed table.
+            rows = draw(params)["rows"].ravel()
+            return {"x": Z[rows], "y": table[rows].T[:, :, None]}
+
+        return next_batch

@@ -1,0 +1,162 @@
+"""BNN, CFR and SITE: TARNet plus a penalty that makes the arms' representations alike.
+
+In each class phi is (k, rows, d), one slice for each arm. With more than two arms, a penalty on
+two arms is averaged over the pairs (0, j).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import autograd.numpy as np
+from autograd.tracer import getval
+from numpy.random import Generator
+
+from baselines import TARNet, unit_length
+from metaite import mmd2
+from nets import Array, Tree, hidden, init_mlp, mean, mlp, sigmoid, squared_distances
+
+
+def _pairs(phi: Array) -> tuple[Array, Array]:
+    """Arm 0 beside each other arm: two stacks of k - 1 slices."""
+    return np.concatenate([phi[:1]] * (len(phi) - 1)), phi[1:]
+
+
+@dataclass(eq=False, kw_only=True)
+class BNN(TARNet):
+    """The balancing network: one head reads [Φ, arm], and the arms' mean Φ are drawn together.
+
+    Johansson, Shalit and Sontag 2016.
+    """
+
+    balance: float = 1.0
+
+    def _init(self, rng: Generator, p: int, k: int) -> Tree:
+        head = init_mlp(rng, [self.encoder[-1] + k, *self.head, 1])
+        return super()._init(rng, p, k) | {"heads": head}
+
+    def _heads(self, params: Tree, phi: Array) -> Array:
+        k, (n, d) = len(self.arms_), phi.shape[-2:]
+        arm = np.tile(np.eye(k, dtype=phi.dtype)[:, None], (1, n, 1))
+        phi = phi if phi.ndim == 3 else np.tile(phi, (k, 1, 1))
+        # Φ has length 1 and so has the indicator: the arm is as loud as all the covariates.
+        return mlp(params["heads"], np.concatenate([phi, arm], axis=-1) * (d / 2) ** 0.5)
+
+    def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
+        centres = np.sum(phi, axis=1) / phi.shape[1]
+        gaps = np.sqrt(np.sum((centres[1:] - centres[:1]) ** 2, axis=1) + 1e-10)
+        return self.balance * mean(gaps) / 2
+
+
+@dataclass(eq=False, kw_only=True)
+class CFRMMD(TARNet):
+    """TARNet plus Gaussian MMD², which sees a difference in shape as well as in mean.
+
+    Shalit, Johansson and Sontag 2017.
+    """
+
+    balance: float = 1.0
+
+    def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
+        return self.balance * mmd2(*_pairs(phi))
+
+
+def wasserstein(a: Array, b: Array) -> Array:
+    """The cost of carrying the rows of a onto those of b, by ten Sinkhorn iterations."""
+    distances = np.sqrt(squared_distances(a, b) + 1e-10)
+    fixed = getval(distances)  # the plan is a constant; the gradient flows through distances alone
+    (m, n), scale = fixed.shape[-2:], fixed.mean((-2, -1), keepdims=True)
+    G = np.exp(-10 * fixed / scale) + 1e-6
+    u = np.ones_like(G[..., :1]) / m
+    for _ in range(10):
+        v = 1 / (n * (u * G).sum(-2, keepdims=True))
+        u = 1 / (m * (G * v).sum(-1, keepdims=True))
+    return mean(u * G * v * distances) * (m * n)
+
+
+@dataclass(eq=False, kw_only=True)
+class CFRWass(TARNet):
+    """TARNet plus the Wasserstein distance, which keeps growing where MMD² levels off.
+
+    Shalit, Johansson and Sontag 2017.
+    """
+
+    balance: float = 1.0
+
+    def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
+        return self.balance * wasserstein(*_pairs(phi))
+
+
+def _propensity(control: Array, treated: Array) -> tuple[Array, Array]:
+    """Ridge logistic regression by Newton's method, with both arms given equal weight."""
+    sizes = [len(control), len(treated)]
+    X = np.column_stack([np.vstack([control, treated]), np.ones(sum(sizes))])
+    t, weight = np.repeat([0, 1], sizes), np.repeat(min(sizes) / np.array(sizes), sizes)
+    w = np.zeros(X.shape[1])
+    for _ in range(10):
+        e = sigmoid(X @ w)
+        hessian = X.T * (weight * e * (1 - e)) @ X + np.eye(len(w))
+        w = w - np.linalg.solve(hessian, X.T @ (weight * (e - t)) + w)
+    return w[:-1], w[-1]
+
+
+def _hard_rows(control: Array, treated: Array) -> Array:
+    """Where SITE's rows A, B, C, C', F, F' lie among the propensities [control, treated]."""
+
+    def extreme_pair(e: Array, far_from: float) -> tuple[int, int]:
+        far = int(np.abs(e - far_from).argmax())
+        return far, int(np.where(np.arange(len(e)) == far, np.inf, np.abs(e - e[far])).argmin())
+
+    A, B, m = np.abs(treated - 0.5).argmin(), np.abs(control - 0.5).argmin(), len(control)
+    (C, C2), (F, F2) = extreme_pair(control, treated[A]), extreme_pair(treated, control[B])
+    return np.array([m + A, B, C, C2, m + F, m + F2])
+
+
+_LEFT, _RIGHT = [2, 4, 2, 0, 1], [3, 5, 4, 2, 4]  # the pairs CC', FF', CF, AC and BF
+
+
+@dataclass(eq=False, kw_only=True)
+class SITE(TARNet):
+    """TARNet plus two losses on six hard rows of each batch (Yao and others 2018).
+
+    `similarity` keeps rows of like propensity alike. `middle` draws the arms to a common middle.
+    """
+
+    similarity: float = 1.0
+    middle: float = 1.0
+    helper: tuple[int, ...] = (32,)
+
+    def _init(self, rng: Generator, p: int, k: int) -> Tree:
+        width = self.helper[-1]
+        return super()._init(rng, p, k) | {
+            "views": init_mlp(rng, [self.encoder[-1], *self.helper], copies=2),
+            "judge": init_mlp(rng, [2 * width, width, 1]),
+        }
+
+    def _batches(self, rng: Generator, Z: Array, arm: Array, y: Array) -> Callable[[Tree], Tree]:
+        draw, m = super()._batches(rng, Z, arm, y), self.batch_rows
+        models = [_propensity(Z[arm == 0], Z[arm == j]) for j in range(1, len(self.arms_))]
+
+        def next_batch(params: Tree) -> Tree:
+            batch, hard, target = draw(params), [], []
+            for j, (w, b) in enumerate(models, 1):
+                e = sigmoid(batch["x"][[0, j]] @ w + b)
+                six = _hard_rows(*e)
+                left, right = e.ravel()[six[_LEFT]], e.ravel()[six[_RIGHT]]
+                target.append(0.5 + 0.375 * abs(left + right - 1) - 0.5 * abs(left - right))
+                hard.append(np.where(six < m, six, six + (j - 1) * m))
+            return batch | {"hard": np.array(hard), "target": np.ravel(target).astype("f")}
+
+        return next_batch
+
+    def _site_losses(self, params: Tree, phi: Array, batch: Tree) -> tuple[Array, Array]:
+        phi, hard = np.reshape(phi, (-1, phi.shape[-1])), batch["hard"]
+        left, right = phi[hard[:, _LEFT].ravel()], phi[hard[:, _RIGHT].ravel()]
+        both = np.stack([np.abs(left - right), (left + right) / 2])
+        views = unit_length(hidden(params["views"], both))
+        learnt = mlp(params["judge"], np.concatenate([views[0], views[1]], axis=1))[:, 0]
+        gap = np.array([0.5, -0.5, -0.5, 0, 0.5, 0], "f") @ phi[hard]  # (A + F)/2 - (B + C)/2
+        return np.sum((learnt - batch["target"]) ** 2) / len(hard), np.sum(gap**2) / len(hard)
+
+    def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
+        similarity, middle = self._site_losses(params, phi, batch)
+        return self.similarity * similarity + self.middle * middle
