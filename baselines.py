@@ -109,10 +109,10 @@ class TARNet(Estimator):
     encoder: tuple[int, ...] = (64, 64)
     head: tuple[int, ...] = (32, 32)
     steps: int = 600
-    lr: float = 1e-3
+    lr: float = 0.003
     batch_rows: int = 32
-    decay: float = 0.01
-    sparsity: float = 0.06
+    decay: float = 0.03
+    sparsity: float = 0.15
     first_scale: float = 0.3
     average: float = 0.1
     held_out: float = 0.2
@@ -141,7 +141,7 @@ class TARNet(Estimator):
         phi = self._represent(params, batch["x"])
         factual = mean(row_loss(self._heads(params, phi), batch["y"], self.binary_))
         decay = nets.weight_penalty(params["encoder"] + params["heads"], self.decay, self.sparsity)
-        return self._relative(factual) + decay + self._penalty(params, phi, batch)
+        return self._objective(factual, decay) + self._penalty(params, phi, batch)
 
     def _batches(self, rng: Generator, Z: Array, arm: Array, y: Array) -> Callable[[Tree], Tree]:
         arms = rows_by_arm(arm)
@@ -163,7 +163,7 @@ class TARNet(Estimator):
             pairs = zip(outs, checks, strict=True)
             return sum(mean(row_loss(out[:, 0], y[r], self.binary_)) for out, r in pairs) / len(checks)
 
-        self._relative = nets.RelativeLoss()
+        self._objective = nets.Objective(self.steps)
         self.params_, self.history_ = nets.train(
             self._loss,
             self._init(rng, Z.shape[1], len(self.arms_)),
@@ -173,7 +173,7 @@ class TARNet(Estimator):
             average=self.average,
             held_out=held_out_loss if checks else None,
         )
-        self.history_["fit"] = self._relative.seen
+        self.history_["fit"] = self._objective.fits
 
     def _predict(self, Z: Array) -> Array:
         out = self._heads(self.params_, self._represent(self.params_, Z))[..., 0].T

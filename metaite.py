@@ -6,6 +6,7 @@ equations are cited below; `MetaITE()` changes a few settings so that it estimat
 Neither gives intervals. Copy this file with nets.py, lowrank.py and estimator.py.
 """
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -84,27 +85,24 @@ def mmd2(a: Array, b: Array, width: float = 1.0) -> Array:
 
 
 def meta_loss(
-    params: Params, tasks: Tasks, s: "MetaITE", binary: bool, rescale: Callable = lambda x: x
+    params: Params, tasks: Tasks, s: "MetaITE", binary: bool, join: Callable = operator.add
 ) -> Array:
     """Eq. 12 under the settings s: μ·L_query + ε·L_support + γ·MMD² + weight decay."""
-    K = tasks.y_support.shape[1]
-    rows = K if s.sum_losses else 1  # a sum over K rows is K times their mean
+    x, y, K = tasks.x_query, tasks.y_query, tasks.y_query.shape[1]
+    weights = [s.query_weight] * K
+    if s.support_weight:  # L_support is taken after adapting, as in Eqs. 7 and 8
+        x, y = np.hstack([x, tasks.x_support]), np.hstack([y, tasks.y_support])
+        weights += [s.support_weight] * K
+    per_row = 1 if s.sum_losses else 1 / K
     inner_loop = lowrank.predict_adapted if s.fast else predict_adapted
-    how = s.inner_lr * rows / K, s.inner_steps, binary, s.second_order
-    out = inner_loop(params, tasks.x_support, tasks.y_support, tasks.x_query, *how)
-    fit = s.query_weight * mean(row_loss(out, tasks.y_query, binary))
+    how = s.inner_lr * per_row, s.inner_steps, binary, s.second_order
+    out = inner_loop(params, tasks.x_support, tasks.y_support, x, *how)
+    fit = per_row * mean(np.array(weights, out.dtype) @ row_loss(out, y, binary))
     penalty = nets.weight_penalty(params, s.decay, s.sparsity)
-    g, h = params[: len(s.encoder)], params[len(s.encoder) :]
-    z = hidden(g, tasks.x_support) if s.support_weight or s.mmd_weight else None
-    if s.support_weight:
-        if s.support_after:
-            out = inner_loop(params, tasks.x_support, tasks.y_support, tasks.x_support, *how)
-        else:
-            out = mlp(h, z)
-        fit += s.support_weight * mean(row_loss(out, tasks.y_support, binary))
-    if s.mmd_weight:
-        penalty += s.mmd_weight * mmd2(z, hidden(g, tasks.x_target), width=s.encoder[-1] ** 0.5)
-    return rescale(rows * fit) + penalty
+    if s.mmd_weight:  # Eq. 11, on the unadapted g
+        z = hidden(params[: len(s.encoder)], np.hstack([tasks.x_support, tasks.x_target]))
+        penalty += s.mmd_weight * mmd2(z[:, :K], z[:, K:], width=s.encoder[-1] ** 0.5)
+    return join(fit, penalty)
 
 
 def meta_train(
@@ -117,9 +115,9 @@ def meta_train(
         support, query, target = draw_episode(rng, arms, s.tasks, s.shots, s.same_arm)
         return Tasks(Z[support], y[support], Z[query], y[query], Z[target])
 
-    rescale = nets.RelativeLoss(active=s.relative_loss)
+    objective = nets.Objective(s.steps, s.relative_loss)
     params, history = nets.train(
-        partial(meta_loss, s=s, binary=binary, rescale=rescale),
+        partial(meta_loss, s=s, binary=binary, join=objective),
         nets.init_mlp(rng, [Z.shape[1], *s.encoder, *s.head, 1], first_scale=s.first_scale),
         next_tasks,
         steps=s.steps,
@@ -127,7 +125,7 @@ def meta_train(
         average=s.average,
         blame=_BLAME,
     )
-    return params, history | {"fit": rescale.seen}
+    return params, history | {"fit": objective.fits}
 
 
 def draw_episode(
@@ -201,8 +199,7 @@ class MetaITE(Estimator):
     sparsity: float = 0.06  # on the length of each covariate's first-layer weights
     same_arm: bool = True  # support and query come from one arm, not from source and target
     sum_losses: bool = False  # sum the loss over a task's rows, in place of the mean
-    support_after: bool = False  # take L_support after adapting (Eqs. 7-8), not before (Eq. 5)
-    relative_loss: bool = True  # divide the loss by its recent size: see nets.RelativeLoss
+    relative_loss: bool = True  # divide the loss by its recent size: see nets.Objective
     first_scale: float = 0.3  # shrinks the first layer's starting weights
     average: float = 0.1  # average the last weights: see nets.train
     adapt_rows: int = 0  # rows of an arm to adapt on before predicting; 0 is all of them

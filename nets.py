@@ -130,22 +130,25 @@ def weight_penalty(params: Params, decay: float, sparsity: float = 0.0) -> Array
     return penalty
 
 
-class RelativeLoss:
-    """Divides a loss by its own running mean, and keeps the values it was given in `seen`.
+class Objective:
+    """Joins the loss on the data and a penalty, step after step. The losses are kept in `fits`.
 
-    A penalty added afterwards then weighs much where outcomes are noisy and little where they are
-    clean, as a prior does in Bayes' rule. So one amount of decay can serve both kinds of data.
+    Plainly, that is their sum. With `relative`, the loss is first divided by its own running mean.
+    The penalty then weighs much where outcomes are noisy and little where they are clean, as a
+    prior does in Bayes' rule, so one amount of it serves both kinds of data. It is also phased in
+    over the first half of the steps: until a pattern is found, all of it looks like noise.
     """
 
-    def __init__(self, active: bool = True) -> None:
-        self.active, self.size = active, 1.0
-        self.seen: list[float] = []
+    def __init__(self, steps: int, relative: bool = True) -> None:
+        self.steps, self.relative, self.size = steps, relative, 1.0
+        self.fits: list[float] = []
 
-    def __call__(self, loss: Array) -> Array:
-        self.seen.append(float(getval(loss)))
-        if self.active:
-            self.size += 0.02 * (min(self.seen[-1], 10 * self.size) + 1e-4 - self.size)
-        return loss / self.size
+    def __call__(self, fit: Array, penalty: Array) -> Array:
+        self.fits.append(float(getval(fit)))
+        if not self.relative:
+            return fit + penalty
+        self.size += 0.02 * (min(10 * self.size, self.fits[-1]) + 1e-4 - self.size)
+        return fit / self.size + min(1.0, 2 * len(self.fits) / self.steps) ** 2 * penalty
 
 
 def squared_distances(a: Array, b: Array) -> Array:
@@ -210,7 +213,13 @@ class Adam:
     def step(self, loss: Callable[[Tree, Any], Array], batch: Any, lr: float) -> float:
         """Take one step down loss(params, batch). Returns the loss before it."""
         value, g = value_and_grad(lambda vector: loss(self.unflatten(vector), batch))(self.vector)
-        (b1, b2), self.count = self.betas, self.count + 1
+        (b1, b2), size = self.betas, float(numpy.vdot(g, g))
+        # One freak batch must not wreck the fit, as an outlying outcome can: a gradient that
+        # overflowed is dropped, and one over ten times the usual length is cut to that.
+        if not size < np.inf:
+            return np.inf
+        usual = float(numpy.sum(self.v)) / (1 - b2**self.count) if self.count else np.inf
+        g, self.count = g * (100 * usual / size) ** 0.5 if size > 100 * usual > 0 else g, self.count + 1
         self.m, self.v = b1 * self.m + (1 - b1) * g, b2 * self.v + (1 - b2) * g * g
         rate = float(lr) * (1 - b2**self.count) ** 0.5 / (1 - b1**self.count)  # m and v began at 0
         # A weight that only decays would become subnormal, and those numbers compute very slowly.
@@ -249,17 +258,17 @@ def train(
     with np.errstate(all="ignore"):  # check_loss reports an overflow, in plainer words
         for step in progress(steps, "training"):
             history["loss"].append(adam.step(loss, next_batch(adam.params), lr))
-            check_loss(history["loss"][-1], 1e12, blame)
             share = 1 / (1 + average * step)
             smooth = smooth + share * (adam.vector - smooth) if average else adam.vector
-            if held_out is None:
-                best = smooth
-            elif step % 20 == 19 or step == steps - 1:
+            if step % 20 != 19 and step != steps - 1:
+                continue
+            # A spike that passes is no divergence, so the median of the last steps is judged.
+            limit = min(1e6, 100 * (1 + abs(history["loss"][0])))
+            check_loss(numpy.median(history["loss"][-20:]), limit, blame)
+            if held_out is not None:
                 history["held_out"].append(float(held_out(adam.unflatten(smooth))))
-                if history["held_out"][-1] <= min(history["held_out"]):
-                    best = smooth
-    # A spike that passes is no divergence; ending far above the start is.
-    check_loss(np.median(np.array(history["loss"][-20:])), 10 * (1 + abs(history["loss"][0])), blame)
+            if held_out is None or history["held_out"][-1] <= min(history["held_out"]):
+                best = smooth
     return adam.unflatten(best), history
 
 

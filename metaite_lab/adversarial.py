@@ -6,7 +6,7 @@ drawn. To the main loss its weights are constants.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import autograd.numpy as np
 from numpy.random import Generator
@@ -136,6 +136,7 @@ class GANITE(TARNet):
     """
 
     fooling: float = 1.0
+    game_lr: float = 0.001  # for generator and discriminator; at TARNet's rate they run away
     helper: tuple[int, ...] = (30, 30)
 
     def _complete(self, generator: Tree, batch: Tree) -> tuple[Array, Array]:
@@ -168,15 +169,15 @@ class GANITE(TARNet):
                 drawn = draw(generator)
                 batch = drawn["x"].reshape(-1, p), real, drawn["y"].reshape(-1, 1)
                 table = self._complete(generator, batch)[1]
-                discriminator.step(self._guess_loss, (batch[0], real, table), self.lr)
+                discriminator.step(self._guess_loss, (batch[0], real, table), self.game_lr)
             return batch, discriminator.params
 
         start = {
             "shared": init_mlp(rng, [p + k + 1, *self.helper]),
             "heads": init_mlp(rng, [self.helper[-1], self.helper[-1], 1], copies=k),
         }
-        steps, lr, average = self.steps, self.lr, self.average
-        return nets.train(self._generator_loss, start, next_turn, steps=steps, lr=lr, average=average)[0]
+        how: dict[str, Any] = {"steps": self.steps, "lr": self.game_lr, "average": self.average}
+        return nets.train(self._generator_loss, start, next_turn, blame="game_lr", **how)[0]
 
     def _batches(self, rng: Generator, Z: Array, arm: Array, y: Array) -> Callable[[Tree], Tree]:
         draw = super()._batches(rng, Z, arm, y)

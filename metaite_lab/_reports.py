@@ -1,0 +1,163 @@
+"""From a study's rows to its Markdown tables and its figure."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metaite_lab import plots
+from metaite_lab._files import write_text
+from metaite_lab._tables import markdown
+
+METRICS = {
+    "pehe": "√PEHE", "ate_error": "ATE error", "rmse": "RMSE", "ate": "estimated ATE",
+    "rmise": "RMISE", "root_dpe": "√DPE", "root_pe": "√PE",
+}  # fmt: skip
+SMOKE = "A quick run on small simulated data: these figures are only a smoke test."
+
+# Table 2 of Zhou, Yao, Xu, Wang and Zhu (2022). None is their "not reported".
+_PUBLISHED_COLUMNS = [
+    ("Twins_bin", "pehe"), ("Twins_bin", "ate_error"), ("News_2", "pehe"),
+    ("News_2", "ate_error"), ("Twins_4", "rmse"), ("News_4", "rmse"),
+]  # fmt: skip
+_PUBLISHED: dict[str, Sequence[float | None]] = {
+    "OLS1": (0.3097, 0.0079, 16.1785, 16.9774, 0.2267, 11.04542),
+    "OLS2": (0.3175, 0.0099, 14.1958, 12.6928, None, 16.3344),
+    "KNN": (0.3101, 0.0077, 27.3473, 26.3602, 0.2359, 8.75516),
+    "BNN": (0.3179, 0.0102, 13.6390, 12.1902, 1.4939, 9.45723),
+    "TARNet": (0.3355, 0.0101, 19.0558, 19.0550, 0.1925, 9.2592),
+    "CFR-Wass": (0.3112, 0.0078, 19.2389, 19.2375, 0.1947, 9.4580),
+    "CFR-MMD": (0.3355, 0.0101, 19.2642, 19.2628, 0.1968, 10.7841),
+    "GANITE": (0.3228, 0.0690, None, None, 0.2277, None),
+    "SITE": (0.3180, 0.0069, 20.5922, 16.7775, 0.2004, 9.2265),
+    "ABCEI": (None, None, None, None, 0.2090, None),
+    "CBRE": (0.3302, 0.0107, 19.5432, 19.542, 0.2093, 11.9447),
+    "MetaITE.paper": (0.3093, 0.0062, 17.1726, 9.2552, 0.1921, 8.7303),
+}
+
+
+class Results:
+    """A study's rows, looked up by data set, model and metric."""
+
+    def __init__(self, rows: list[dict[str, str]]) -> None:
+        self.rows = rows
+        self.data = list(dict.fromkeys(row["data"] for row in rows))
+        self.models = list(dict.fromkeys(row["model"] for row in rows))
+        self._cells: dict[tuple[str, str], list[dict[str, str]]] = {}
+        for row in rows:
+            self._cells.setdefault((row["data"], row["model"]), []).append(row)
+
+    def fits(self, data: str, model: str) -> list[dict[str, str]]:
+        return self._cells.get((data, model), [])
+
+    def values(self, data: str, model: str, metric: str) -> list[float]:
+        return [float(row[metric]) for row in self.fits(data, model) if row.get(metric)]
+
+    def by_model(self, data: str, metric: str) -> dict[str, list[float]]:
+        return {m: self.values(data, m, metric) for m in self.models if self.fits(data, m)}
+
+    def paired(self, data: str, model: str, other: str, metric: str) -> list[float]:
+        """The model's figure minus the other's, on each repeat that both have."""
+        theirs = {row["repeat"]: row.get(metric) for row in self.fits(data, other)}
+        pairs = [(row.get(metric), theirs.get(row["repeat"])) for row in self.fits(data, model)]
+        return [float(mine) - float(their) for mine, their in pairs if mine and their]
+
+    def cell(self, data: str, model: str, metric: str) -> str:
+        failed = sum(bool(row["error"]) for row in self.fits(data, model))
+        return summary(self.values(data, model, metric)) + (f", {failed} failed" if failed else "")
+
+
+def summary(values: Sequence[float], median: bool = True) -> str:
+    """mean ± standard error (median)."""
+    if not len(values):
+        return "-"
+    size = max(abs(value) for value in values)
+    digits = 1 if size >= 100 else 2 if size >= 1 else 4
+    text = f"{np.mean(values):.{digits}f}"
+    if len(values) > 1:
+        text += f" ± {plots.standard_error(values):.{digits}f}"
+        text += f" ({np.median(values):.{digits}f})" if median else ""
+    return text
+
+
+def _main_metric(data: str) -> str:
+    """The paper's: √PEHE for two arms, RMSE for four."""
+    return "rmse" if "_4" in data else "pehe"
+
+
+def _published(data: str, model: str, metric: str) -> str:
+    if model not in _PUBLISHED:
+        return ""
+    value = _PUBLISHED[model][_PUBLISHED_COLUMNS.index((data, metric))]
+    return "n.r." if value is None else str(value)
+
+
+def _table(results: Results, data: str, reference: str, published: bool = False) -> str:
+    main, columns = _main_metric(data), {}
+    models = [model for model in results.models if results.fits(data, model)]
+    columns["method"], columns["fits"] = models, [str(len(results.fits(data, m))) for m in models]
+    for metric in dict.fromkeys([main, "pehe", "ate_error"]):
+        if any(results.by_model(data, metric).values()) or metric == main:
+            columns[METRICS[metric]] = [results.cell(data, m, metric) for m in models]
+        if metric == main:
+            gaps = [results.paired(data, m, reference, main) * (m != reference) for m in models]
+            columns[f"minus {reference}"] = [summary(gap, median=False) for gap in gaps]
+        if published and (data, metric) in _PUBLISHED_COLUMNS:
+            columns[f"published {METRICS[metric]}"] = [_published(data, m, metric) for m in models]
+    return f"## {data}\n\n" + markdown([list(columns), *zip(*columns.values(), strict=True)])
+
+
+def _comparison(results: Results, name: str) -> tuple[list[str], Any]:
+    reference = "MetaITE.paper" if name == "table2" else "small paper"
+    height = 1.2 + 0.22 * min(len(results.models), 30)
+    figure, axes = plots.panels(len(results.data), 3, (4.4 if name == "table2" else 6.5, height))
+    for ax, data in zip(axes, results.data, strict=True):
+        found = results.by_model(data, _main_metric(data))
+        ranked = sorted(found, key=lambda model: np.mean(found[model] or [np.inf]))
+        shown = {model: found[model] for model in (found if len(found) <= 30 else ranked[:30])}
+        title = f"{data}: lowest is {ranked[0]}".replace(": ", ":\n" if len(ranked[0]) > 20 else ": ")
+        plots.errors(ax, shown, title, METRICS[_main_metric(data)])
+    return [_table(results, data, reference, name == "table2") for data in results.data], figure
+
+
+def _robustness(results: Results) -> tuple[list[str], Any]:
+    names, tables = dict.fromkeys(data.split()[0] for data in results.data), []
+    figure, axes = plots.panels(len(names), 2, (5.5, 4.2))
+    for ax, name in zip(axes, names, strict=True):
+        levels, metric = [d for d in results.data if d.startswith(name)], _main_metric(name)
+        shares = [level.split()[1] for level in levels]
+        body = [[m, *(results.cell(level, m, metric) for level in levels)] for m in results.models]
+        tables.append(f"## {name}, {METRICS[metric]}\n\n" + markdown([["method", *shares], *body]))
+        found = {m: [results.values(level, m, metric) for level in levels] for m in results.models}
+        plots.sweep(ax, range(len(levels)), found).set_xticks(range(len(levels)), shares)
+        y = f"{METRICS[metric]}, mean ± s.e."
+        plots.label(ax, f"{name}: error as the other arms shrink", "share of their rows kept", y)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return tables, figure
+
+
+def publish(name: str, results: Results, tables: list[str], figure: Any, out: Path, quick: bool) -> str:
+    """Write NAME.md and NAME.png, and return the Markdown."""
+    failures = [
+        f"- {row['data']}, {row['model']}, repeat {row['repeat']}: {row['error']}"
+        for row in results.rows
+        if row["error"]
+    ]
+    key = (
+        f"Made by `metaite reproduce {name}` from `{name}.csv`. A cell is mean ± standard error "
+        "(median) over repeats, and lower is better. Repeat r seeds the data, its split and every "
+        'model with r. A "minus" column is the difference on the repeats that both models have.'
+    )
+    parts = [f"# {name}", *([f"**{SMOKE}**"] if quick else []), key, f"![{name}]({name}.png)"]
+    parts += tables + (["## Failed fits", "\n".join(failures)] if failures else [])
+    if quick:
+        figure.suptitle(SMOKE)
+    plots.save(figure, out / f"{name}.png")
+    write_text(out / f"{name}.md", "\n\n".join(parts) + "\n")
+    return "\n\n".join(parts)
+
+
+def report(name: str, results: Results) -> tuple[list[str], Any]:
+    """The tables and the figure of one of the paper's studies."""
+    return _robustness(results) if name == "robustness" else _comparison(results, name)

@@ -1,0 +1,102 @@
+"""The figures of the command line and the studies. Each function draws on an `ax` and returns it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from estimator import Array
+from metaite_lab._files import whole
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Markers do so in greyscale.
+_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]
+_MARKERS = "os^Dv<>P"
+_OURS = {"MetaITE": 1, "MetaGP": 2, "MetaITE.paper": 3, "small paper": 3, "DoseGP": 2}
+
+
+def look(index: int) -> dict[str, Any]:
+    """The colour and marker of an arm, or of a line in a comparison."""
+    return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+
+
+def method_look(name: str, others: int = 0) -> dict[str, Any]:
+    """Our methods keep their look in every figure, and floors are grey."""
+    floor = name in ("ZeroEffect", "ArmMeans") or name.startswith("floor")
+    return look(_OURS.get(name, 6 if floor else others))
+
+
+def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Any]]:
+    """A figure of `count` axes, each of about `size` inches. It needs no screen."""
+    columns, rows = min(count, columns), -(-count // columns)
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+
+
+def save(figure: Figure, path: Path) -> None:
+    with whole(path) as scratch:
+        figure.savefig(scratch, dpi=110)
+
+
+def label(ax: Any, title: str, x: str, y: str = "") -> Any:
+    """Name the axes. The text may be a user's, so `$` is never read as mathematics."""
+    ax.set_title(title, loc="left", fontsize=11, parse_math=False)
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def name_rows(ax: Any, names: Sequence[str]) -> Any:
+    """One row for each name, from the top down."""
+    ax.set_yticks(range(len(names)), names, parse_math=False)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.grid(axis="y", color="0.92")
+    ax.set_axisbelow(True)
+    return ax
+
+
+def standard_error(values: Sequence[float]) -> float:
+    """Of the mean; 0 for a single value, which has no spread to show."""
+    return float(np.std(values, ddof=1) / len(values) ** 0.5) if len(values) > 1 else 0.0
+
+
+def errors(ax: Any, found: Mapping[str, Sequence[float]], title: str, metric: str) -> Any:
+    """Each method's mean error ± one standard error. One far off the scale is written out."""
+    means = {name: float(np.mean(values)) for name, values in found.items() if len(values)}
+    if means:
+        low, middle = min(means.values()), float(np.median(list(means.values())))
+        limit = middle + max(8 * (middle - low), 0.1 * middle)
+    for row, (name, values) in enumerate(found.items()):
+        if name not in means or means[name] > limit:
+            text = f"{means[name]:.3g} →" if name in means else "no result"
+            ax.text(0.99, row, text, ha="right", va="center", transform=ax.get_yaxis_transform())
+        else:
+            ax.errorbar(means[name], row, xerr=standard_error(values), **method_look(name))
+    ax.locator_params(axis="x", nbins=5)
+    repeated = any(len(values) > 1 for values in found.values())
+    unit = f"{metric}, mean ± s.e." if repeated else metric
+    return label(name_rows(ax, list(found)), title, f"{unit} (lower is better)")
+
+
+def sweep(ax: Any, x: Sequence[float], found: Mapping[str, Sequence[Sequence[float]]]) -> Any:
+    """A line for each method through its mean errors, in a band of ± one standard error."""
+    spare = iter([0, 4, 5, 7, 8, 9, 10] * len(found))
+    for name, cells in found.items():
+        mean = np.array([np.mean(cell) if len(cell) else np.nan for cell in cells])
+        spread = np.array([standard_error(cell) for cell in cells])
+        style = method_look(name, 0 if name in (*_OURS, "ZeroEffect", "ArmMeans") else next(spare))
+        ax.plot(x, mean, label=name, ls=":" if name == "ZeroEffect" else "-", ms=4, **style)
+        ax.fill_between(x, mean - spread, mean + spread, color=style["color"], alpha=0.12, lw=0)
+    return ax
+
+
+def against_truth(ax: Any, truth: Array, estimates: Mapping[str, Array], title: str) -> Any:
+    """Each row's estimated effect against its true one."""
+    for name, estimate in estimates.items():
+        ax.plot(truth[:500], estimate[:500], ls="", ms=3, alpha=0.55, label=name, **method_look(name))
+    ends = [truth[:500].min(), truth[:500].max()]
+    ax.plot(ends, ends, "k--", lw=1, label="the truth")
+    ax.legend(frameon=False, markerscale=2)
+    return label(ax, title, "true effect", "estimated effect")

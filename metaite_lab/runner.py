@@ -1,0 +1,142 @@
+"""One runner for all studies. It keeps each fit as it ends, so a killed run loses none.
+
+A study named NAME keeps two files in its folder: NAME.csv, with a row for each fit, and NAME.json,
+with the format's version and the settings behind every label in those rows.
+"""
+
+import csv
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, as_completed
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from estimator import Model
+from metaite_lab._files import write_csv, write_text
+
+_FORMAT = 1
+_COLUMNS = ["data", "model", "repeat", "seconds", "error"]
+
+
+class Source(NamedTuple):
+    """A data set, made where it is needed by make(seed=repeat, **dict(settings))."""
+
+    make: Callable[..., Any]
+    settings: tuple[tuple[str, Any], ...] = ()
+
+
+class Study(NamedTuple):
+    """Fits to run, each a (data label, model label, repeat). The repeat seeds data and model.
+
+    `measure(model, data)` fits the model and returns its figures by name. To run in other
+    processes, it and each source's `make` must be functions that can be imported.
+    """
+
+    name: str
+    sources: dict[str, Source]
+    models: dict[str, Model]
+    fits: list[tuple[str, str, int]]
+    measure: Callable[[Any, Any], dict[str, Any]]
+
+
+def run(study: Study, out: str | Path, executor: Executor | None = None) -> list[dict[str, str]]:
+    """Run the fits that `out` does not hold yet, and return the study's rows, in its order.
+
+    Without an executor they run in this process. A fit that raises becomes a row with an `error`.
+    """
+    path = Path(out) / f"{study.name}.csv"
+    _claim(study, path)
+    rows = _by_fit(path)
+    todo = [fit for fit in study.fits if fit not in rows]
+    print(f"{study.name}: {len(todo)} of {len(study.fits)} fits to run", file=sys.stderr)
+    for count, ((data, model, repeat), found) in enumerate(_finished(study, todo, executor), 1):
+        rows = _by_fit(path)  # read again, in case another run is adding other fits
+        rows[data, model, repeat] = {"data": data, "model": model, "repeat": str(repeat)} | found
+        columns = _COLUMNS + sorted({name for row in rows.values() for name in row} - {*_COLUMNS})
+        write_csv(path, [columns, *([rows[f].get(c, "") for c in columns] for f in sorted(rows))])
+        outcome = f"FAILED: {found['error']}" if found["error"] else f"{found['seconds']} s"
+        print(f"[{count}/{len(todo)}] {data}, {model}, repeat {repeat}: {outcome}", file=sys.stderr)
+    rows = _by_fit(path)
+    return [rows[fit] for fit in study.fits]
+
+
+def read_fits(path: str | Path) -> list[dict[str, str]]:
+    """The rows of a study's CSV, as text. A figure that a fit does not have is empty."""
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    for line, row in enumerate(rows, 2):
+        if None in row or None in row.values() or not row.keys() >= {*_COLUMNS}:
+            raise ValueError(f"Line {line} of {path} is not a row of a study's results.")
+    return rows
+
+
+def _by_fit(path: Path) -> dict[tuple[str, str, int], dict[str, str]]:
+    rows = read_fits(path) if path.exists() else []
+    return {(row["data"], row["model"], int(row["repeat"])): row for row in rows}
+
+
+def _claim(study: Study, path: Path) -> None:
+    """Record what each label means, and refuse a folder in which it meant something else."""
+    meanings = {
+        f"data {label}": {"make": source.make.__name__, **dict(source.settings)}
+        for label, source in study.sources.items()
+    } | {
+        f"model {label}": {"class": type(model).__name__, **model.get_params()}
+        for label, model in study.models.items()
+    }
+    meanings, record = json.loads(json.dumps(meanings, default=str)), path.with_suffix(".json")
+    if record.exists():
+        try:
+            stored = json.loads(record.read_text(encoding="utf-8"))
+            version, before = stored["format"], stored["settings"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(f"{record} is not a study's settings. Use another folder.") from error
+        if version != _FORMAT:
+            raise ValueError(f"{record} has format {version}; this version reads {_FORMAT}.")
+        for label in sorted(meanings.keys() & before.keys()):
+            for name, value in before[label].items():
+                if meanings[label].get(name) != value:
+                    raise ValueError(
+                        f"{path} holds results from other settings: {label} had {name}={value}, "
+                        f"and now has {meanings[label].get(name)}. Use another folder."
+                    )
+        meanings |= before
+    elif path.exists():
+        raise ValueError(f"{path} has no {record.name} to give its settings. Use another folder.")
+    lines = ",\n".join(f"  {json.dumps(k)}: {json.dumps(v)}" for k, v in sorted(meanings.items()))
+    write_text(record, f'{{"format": {_FORMAT}, "settings": {{\n{lines}\n}}}}\n')
+
+
+def _finished(
+    study: Study, todo: list[tuple[str, str, int]], executor: Executor | None
+) -> Iterator[tuple[tuple[str, str, int], dict[str, str]]]:
+    """Each fit with its figures, as it ends."""
+    jobs = {f: (study.measure, study.sources[f[0]], study.models[f[1]], f[2]) for f in todo}
+    if executor is None:
+        yield from ((fit, _fit_one(*job)) for fit, job in jobs.items())
+        return
+    futures = {executor.submit(_fit_one, *job): fit for fit, job in jobs.items()}
+    try:
+        yield from ((futures[future], future.result()) for future in as_completed(futures))
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+@lru_cache(maxsize=2)
+def _make(source: Source, seed: int) -> Any:
+    return source.make(seed=seed, **dict(source.settings))
+
+
+def _fit_one(measure: Callable[..., Any], source: Source, model: Model, seed: int) -> dict[str, str]:
+    data = _make(source, seed)  # a missing file is no fault of the model, so it stops the run
+    start = time.perf_counter()
+    try:
+        found, error = measure(model.clone().set_params(seed=seed), data), ""
+    except Exception as failure:
+        found, error = {}, f"{type(failure).__name__}: {failure}"
+    figures = {name: v if isinstance(v, str) else f"{v:.6g}" for name, v in found.items()}
+    return figures | {"seconds": f"{time.perf_counter() - start:.1f}", "error": error}

@@ -1,0 +1,144 @@
+"""The MetaITE paper's four studies, as lists of fits for the runner."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import data
+import metrics
+from estimator import Estimator, Model
+from metaite import MetaITE
+from metaite_lab._models import MODELS, shrunk
+from metaite_lab.runner import Source, Study
+
+_FLOORS = ("ZeroEffect", "ArmMeans")
+_SHARES = (100, 50, 20, 10, 5)
+# The sweeps need hundreds of fits, and one at the published size takes minutes. So they start
+# from the published algorithm on a small net, trained briefly.
+_SMALL: dict[str, Any] = {"encoder": (64, 32), "head": (32, 32), "steps": 500}
+_CHANGES: dict[str, tuple[str, ...]] = {
+    "+ tasks within one arm": ("same_arm",),
+    "+ mean loss, larger steps and tasks": ("sum_losses", "inner_lr", "outer_lr", "shots"),
+    "+ no support loss or MMD": ("support_weight", "mmd_weight"),
+    "+ adapt on the whole arm": ("adapt_rows",),
+    "+ relative loss, sparsity, small start": ("relative_loss", "decay", "sparsity", "first_scale"),
+    "+ averaged weights": ("average",),
+    "+ closed-form finish (the default)": ("closed_form",),
+}
+_SWEEPS: dict[str, list[Any]] = {
+    "shots": [3, 5, 8],
+    "tasks": [5, 10, 20],
+    "inner_steps": [4, 8, 12],
+    "encoder": [(64,), (32, 16), (64, 32), (256, 128), (64, 32, 32)],
+    "head": [(32,), (32, 32), (128, 128), (32, 32, 32, 32)],
+    "inner_lr": [1e-4, 1e-3, 1e-2],
+    "outer_lr": [1e-4, 1e-3, 1e-2],
+}
+
+
+def _measure(model: Estimator, d: data.Dataset) -> dict[str, float]:
+    predicted = model.fit(d.X, t=d.t, y=d.y).predict(d.X_test)
+    found = {"rmse": metrics.rmse(predicted, d.truth)}
+    if not np.isnan(d.truth).any():
+        found["pehe"] = metrics.effect_error(predicted, d.truth)
+    if d.truth.shape[1] == 2:
+        tau_hat, tau = np.diff(predicted), np.diff(d.truth)
+        found |= {"ate_error": metrics.ate_error(tau_hat, tau)}
+        found |= {"ate": tau_hat.mean(), "true_ate": tau.mean()}
+    return found
+
+
+def _dataset(name: str, quick: bool, seed: int, percent: int | None = None) -> data.Dataset:
+    """A data set of the paper. With `percent`, arm 0 is whole and the others keep that much."""
+    if name == "IHDP":
+        return data.load_ihdp(seed % 10 + 1, seed=seed)
+    arms = 4 if name.endswith("4") else 2
+    sizes = None if percent is None else [None] * arms
+    if "News" in name:
+        corpus: dict[str, Any] = {"documents": 1000, "words": 250} if quick else {}
+        d = data.simulate_news(arms, seed=seed, sizes=sizes, **corpus)
+    elif quick:
+        d = data.simulate_twins(arms, seed=seed, sizes=sizes, n=1000)
+    else:
+        d = data.load_twins(arms, seed=seed, sizes=sizes)
+    if percent is None:
+        return d
+    return data.thin(d, [None, *(max(2, n * percent // 100) for n in np.bincount(d.t)[1:])], seed)
+
+
+def _source(name: str, quick: bool, **more: Any) -> Source:
+    return Source(_dataset, (("name", name), ("quick", quick), *more.items()))
+
+
+def _study(
+    name: str,
+    sources: dict[str, Source],
+    models: dict[str, Model],
+    repeats: int,
+    quick: bool,
+    measure: Callable[..., Any] = _measure,
+) -> Study:
+    """Every model on every data set. Fits that share their data are neighbours."""
+    models = {label: shrunk(model) for label, model in models.items()} if quick else models
+    fits = [(d, m, repeat) for repeat in range(repeats) for d in sources for m in models]
+    return Study(name, sources, models, fits, measure)
+
+
+def _named(*names: str) -> dict[str, Model]:
+    return {name: MODELS[name]() for name in names}
+
+
+def table2(*, repeats: int | None = None, quick: bool = False) -> Study:
+    """All methods on all data sets. MetaITE.paper() runs at full size, on the first 2 repeats."""
+    names = ["Twins_bin", "News_2", "Twins_4", "News_4"] + ([] if quick else ["IHDP"])
+    sources = {name: _source(name, quick) for name in names}
+    study = _study("table2", sources, _named(*MODELS), repeats or (1 if quick else 10), quick)
+    slow = [fit for fit in study.fits if fit[1] == "MetaITE.paper"]
+    fits = [fit for fit in study.fits if fit not in slow] + [fit for fit in slow if fit[2] < 2]
+    return study._replace(fits=fits)
+
+
+def robustness(*, repeats: int | None = None, quick: bool = False) -> Study:
+    """Arm 0 stays whole while the others shrink from 100% to 5%."""
+    sources = {
+        f"{name} {percent}%": _source(name, quick, percent=percent)
+        for name in ("Twins_bin", "News_4")
+        for percent in _SHARES
+    }
+    models = _named(*_FLOORS, "TARNet", "CFR-Wass", "CBRE")
+    models |= {"small paper": MetaITE.paper(**_SMALL)} | _named("MetaITE", "MetaGP")
+    return _study("robustness", sources, models, repeats or (1 if quick else 3), quick)
+
+
+def ablation(*, repeats: int | None = None, quick: bool = False, full_grid: bool = False) -> Study:
+    """μ, ε and γ one at a time or on the paper's grid; the order; and the way to the default."""
+    published = MetaITE.paper(**_SMALL)
+    weights = [(0, 9, 10), (5, 9, 10), (10, 0, 10), (10, 5, 10), (10, 9, 0), (10, 9, 5)]
+    if full_grid:
+        weights = [(m, e, g) for m in range(11) for e in range(11) for g in range(11)]
+    models = _named(*_FLOORS) | {"small paper": published}
+    for m, e, g in weights:
+        models[f"μ={m / 10:g} ε={e / 10:g} γ={g / 10:g}"] = published.clone().set_params(
+            query_weight=m / 10, support_weight=e / 10, mmd_weight=g / 10
+        )
+    models["small paper, first order"] = published.clone().set_params(second_order=False)
+    changed, default = published, MetaITE().get_params()
+    for label, names in _CHANGES.items():
+        models[label] = changed = changed.clone().set_params(**{n: default[n] for n in names})
+    models["default, first order"] = changed.clone().set_params(second_order=False)
+    models["default, ε=0.1"] = changed.clone().set_params(support_weight=0.1)
+    models["default, γ=0.1"] = changed.clone().set_params(mmd_weight=0.1)
+    sources = {name: _source(name, quick) for name in ("News_2", "News_4")}
+    return _study("ablation", sources, models, repeats or (1 if quick else 3), quick)
+
+
+def sensitivity(*, repeats: int | None = None, quick: bool = False) -> Study:
+    """Each of the published algorithm's other settings, one at a time."""
+    published = MetaITE.paper(**_SMALL)
+    models = _named(*_FLOORS) | {"small paper": published}
+    for name, values in _SWEEPS.items():
+        others = [value for value in values if value != getattr(published, name)]
+        models |= {f"{name}={v}": published.clone().set_params(**{name: v}) for v in others}
+    sources = {"News_4": _source("News_4", quick)}
+    return _study("sensitivity", sources, models, repeats or (1 if quick else 3), quick)
