@@ -116,6 +116,7 @@ class TARNet(Estimator):
     first_scale: float = 0.3
     average: float = 0.1
     held_out: float = 0.2
+    _logistic: ClassVar[bool] = True
 
     def _init(self, rng: Generator, p: int, k: int) -> Tree:
         # The heads start equal, so that arms come to differ only where their rows ask for it.
@@ -153,6 +154,8 @@ class TARNet(Estimator):
         return next_batch
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
+        if self.held_out >= 1:
+            raise ValueError(f"held_out must be a share below 1, but is {self.held_out}.")
         Z, y = Z.astype("f"), y.astype("f")
         train, held = hold_out(rng, arm, self.held_out)
         held = rng.permutation(held)

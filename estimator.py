@@ -135,6 +135,7 @@ class Model:
     # Standardised covariates are clipped here. A code such as 98 for "unknown" lies tens of
     # deviations out, and one such row makes a gradient step diverge.
     _clip: ClassVar[float] = 4.0
+    _logistic: ClassVar[bool] = False  # True keeps a binary y as 0 and 1, for cross-entropy
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The settings, by name."""
@@ -172,7 +173,8 @@ class Model:
             self.arms_, self.binary_ = arms, set(np.unique(outcome)) == {0, 1}
             self._columns = list(X.columns) if hasattr(X, "columns") else None
             self._x_scale = _centre_and_spread(np.ascontiguousarray(table, dtype=float), "X")
-            self._y_scale = (0.0, 1.0) if self.binary_ else _centre_and_spread(outcome, "y")
+            as_is = self.binary_ and self._logistic
+            self._y_scale = (0.0, 1.0) if as_is else _centre_and_spread(outcome, "y")
             scaled = (outcome - self._y_scale[0]) / (self._y_scale[1] or 1.0)
             fit(self._standardise(table), arm, scaled, np.random.default_rng(self.seed))
         except BaseException:
@@ -188,7 +190,8 @@ class Model:
 
     def _outcomes(self, scaled: Array) -> Array:
         """Back to the user's units."""
-        return np.clip(scaled, 0, 1) if self.binary_ else scaled * self._y_scale[1] + self._y_scale[0]
+        outcomes = scaled * self._y_scale[1] + self._y_scale[0]
+        return np.clip(outcomes, 0, 1) if self.binary_ else outcomes
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "arms_"):
@@ -241,7 +244,7 @@ class Estimator(Model):
         raise NotImplementedError
 
     def _predict(self, Z: Array) -> Array:
-        """(n, k) standardised outcomes, or probabilities."""
+        """(n, k) standardised outcomes, or a logistic model's probabilities."""
         raise NotImplementedError
 
     def fit(self: "_Fitted", X: Any, *, t: Any, y: Any) -> "_Fitted":

@@ -73,7 +73,7 @@ def _beliefs(p: int, k: int) -> Tree:
     part |= dict.fromkeys(["log_b", "log_l", "log_m"], (-1.0, 1.4))
     return {
         "shared": dict(part), "own": dict(part), "w": (np.zeros(p), 1.0),
-        "rho": (np.ones(k), 0.3), "log_d": (-np.ones(k), 0.5), "log_c": (-1.0, 0.5),
+        "rho": (np.ones(k), 0.2), "log_d": (-np.ones(k), 0.5), "log_c": (-1.0, 0.5),
         "log_noise": (-1.0, np.inf), "log_noise_ratio": (np.zeros(k), 0.1),
     }  # fmt: skip
 

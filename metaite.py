@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import autograd.numpy as np
 from autograd import grad
@@ -206,6 +206,7 @@ class MetaITE(Estimator):
     closed_form: bool = True  # finish adapting with `refit`
     second_order: bool = True
     fast: bool = True  # use lowrank.py
+    _logistic: ClassVar[bool] = True
 
     @classmethod
     def paper(cls, **overrides: Any) -> "MetaITE":

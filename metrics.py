@@ -73,16 +73,18 @@ def check_overlap(X: Any, *, t: Any, names: Sequence[str] | None = None) -> dict
         raise ValueError("X or t has missing or infinite values. Fill or drop those first.")
     names = list(getattr(X, "columns", range(table.shape[1])) if names is None else names)
     arms, arm = np.unique(labels.ravel(), return_inverse=True)
-    ranks, found = _mix_ranks(table, arm), {}
+    Z = np.clip((table - table.mean(0)) / (table.std(0) + 1e-300), -4, 4)
+    mixes, found = [_mix_ranks(Z, arm), _mix_ranks(Z**2, arm)], {}  # a corner, or the middle
     for j, label in enumerate(arms.tolist()):
         own = table[arm == j]
         below, above = (table < own.min(0)).mean(0), (table > own.max(0)).mean(0)
         gaps = [(s, f"{n!r} below {v:g}") for s, n, v in zip(below, names, own.min(0), strict=True)]
         gaps += [(s, f"{n!r} above {v:g}") for s, n, v in zip(above, names, own.max(0), strict=True)]
         share, where = max(gaps)
-        if ranks[arm == j, j].min() > share + 0.05:  # a named column is the more useful answer
-            share, where = ranks[arm == j, j].min(), "a certain mix of the columns"
-        if share > 0.1 and (1 - share) ** len(own) < 0.01 / (len(arms) * (len(gaps) + 1)):
+        beyond = max(ranks[arm == j, j].min() for ranks in mixes)
+        if beyond > share + 0.05:  # if they are close, a named column is the more useful answer
+            share, where = beyond, "a certain mix of the columns"
+        if share > 0.1 and (1 - share) ** len(own) < 0.01 / (len(arms) * (len(gaps) + 2)):
             found[label] = float(share)
             warnings.warn(
                 f"Poor overlap: no row of arm {label!r} is like the {share:.0%} of rows with "
@@ -92,16 +94,13 @@ def check_overlap(X: Any, *, t: Any, names: Sequence[str] | None = None) -> dict
     return found
 
 
-def _mix_ranks(table: Array, arm: Array) -> Array:
+def _mix_ranks(Z: Array, arm: Array) -> Array:
     """(n, k): the share of rows that look less like arm j than this row does.
 
     Each half of the rows is ranked by a ridge regression fitted on the other half. Ranking the
     fitted rows themselves would set any small arm apart.
     """
-    Z = np.clip((table - table.mean(0)) / (table.std(0) + 1e-300), -4, 4)
-    Z = np.hstack([Z, Z**2 / 3])
-    Z -= Z.mean(0)
-    member = np.eye(arm.max() + 1)[arm]
+    Z, member = Z - Z.mean(0), np.eye(arm.max() + 1)[arm]
     member -= member.mean(0)
     ranks, by_arm = np.zeros(member.shape), np.argsort(arm, kind="stable")
     for fit, rank in [(by_arm[::2], by_arm[1::2]), (by_arm[1::2], by_arm[::2])]:

@@ -136,7 +136,7 @@ class Objective:
     Plainly, that is their sum. With `relative`, the loss is first divided by its own running mean.
     The penalty then weighs much where outcomes are noisy and little where they are clean, as a
     prior does in Bayes' rule, so one amount of it serves both kinds of data. It is also phased in
-    over the first half of the steps: until a pattern is found, all of it looks like noise.
+    over the first quarter of the steps: until a pattern is found, all of it looks like noise.
     """
 
     def __init__(self, steps: int, relative: bool = True) -> None:
@@ -148,7 +148,7 @@ class Objective:
         if not self.relative:
             return fit + penalty
         self.size += 0.02 * (min(10 * self.size, self.fits[-1]) + 1e-4 - self.size)
-        return fit / self.size + min(1.0, 2 * len(self.fits) / self.steps) ** 2 * penalty
+        return fit / self.size + min(1.0, 4 * len(self.fits) / self.steps) * penalty
 
 
 def squared_distances(a: Array, b: Array) -> Array:
