@@ -164,7 +164,9 @@ class TARNet(Estimator):
         def held_out_loss(params: Tree) -> float:
             outs = (self._heads(params, self._represent(params, Z[r]))[arm[r[0]]] for r in checks)
             pairs = zip(outs, checks, strict=True)
-            return sum(mean(row_loss(out[:, 0], y[r], self.binary_)) for out, r in pairs) / len(checks)
+            return sum(mean(row_loss(out[:, 0], y[r], self.binary_)) for out, r in pairs) / len(
+                checks
+            )
 
         self._objective = nets.Objective(self.steps)
         self.params_, self.history_ = nets.train(

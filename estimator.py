@@ -279,7 +279,9 @@ class Estimator(Model):
         self._check_fitted()
         j0 = 0 if T0 is None else self._position(T0)
         if T1 is None and len(self.arms_) > 2:
-            raise ValueError(f"Say which arm to compare, with T1=. There are {self.arms_.tolist()}.")
+            raise ValueError(
+                f"Say which arm to compare, with T1=. There are {self.arms_.tolist()}."
+            )
         return j0, 1 - j0 if T1 is None else self._position(T1)
 
 

@@ -88,7 +88,11 @@ class _Layer:
 
     def reset(self) -> None:
         self.gA, self.gD = np.zeros_like(self.A), np.zeros_like(self.D)
-        self.gb, self.left, self.right = np.zeros_like(self.b), [], []  # W's gradient is leftᵀ·right
+        self.gb, self.left, self.right = (
+            np.zeros_like(self.b),
+            [],
+            [],
+        )  # W's gradient is leftᵀ·right
 
     def gradients(self) -> tuple[Array, Array]:
         left, right = (_flat(np.concatenate(side, axis=1)) for side in (self.left, self.right))

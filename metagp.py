@@ -69,7 +69,11 @@ def _beliefs(p: int, k: int) -> Tree:
 
     A rare arm's rows are in every episode. Without these, the prior would learn them by heart.
     """
-    part = {"log_s": (np.full(p, -1 - np.log(p) / 2), 1.0), "log_r": (-1.0, 0.7), "log_a": (0.0, 1.4)}
+    part = {
+        "log_s": (np.full(p, -1 - np.log(p) / 2), 1.0),
+        "log_r": (-1.0, 0.7),
+        "log_a": (0.0, 1.4),
+    }
     part |= dict.fromkeys(["log_b", "log_l", "log_m"], (-1.0, 1.4))
     return {
         "shared": dict(part), "own": dict(part), "w": (np.zeros(p), 1.0),
@@ -158,7 +162,9 @@ class MetaGP(Estimator):
 
     def _learn_prior(self, Z: Array, arm: Array, y: Array, rng: Generator) -> Tree:
         """The outer loop: Adam on how surprising an episode's outcomes are under the prior."""
-        arms = [rng.permutation(rows)[: max(2, round(_BAG * len(rows)))] for rows in rows_by_arm(arm)]
+        arms = [
+            rng.permutation(rows)[: max(2, round(_BAG * len(rows)))] for rows in rows_by_arm(arm)
+        ]
         beliefs, p = self._beliefs(Z.shape[1], len(arms)), Z.shape[1]
         start = _from_beliefs(beliefs, lambda centre, spread: centre)
         centres = flatten(start)[0]
@@ -186,7 +192,10 @@ class MetaGP(Estimator):
         try:
             with np.errstate(over="raise", invalid="raise"):
                 for _ in range(self.members):
-                    prior, kept = self._learn_prior(Z, arm, y, rng), _share_evenly(rng, rows_by_arm(arm), size)
+                    prior, kept = (
+                        self._learn_prior(Z, arm, y, rng),
+                        _share_evenly(rng, rows_by_arm(arm), size),
+                    )
                     self._posteriors.append(_adapt(prior, Z, arm, y, kept))
         except (FloatingPointError, np.linalg.LinAlgError) as error:
             raise ValueError(f"The fit diverged ({error}). Lower lr.") from error

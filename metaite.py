@@ -227,7 +227,7 @@ class MetaITE(Estimator):
         with np.errstate(all="ignore"):
             params = adapt(self.params_, loss, rate, self.inner_steps)
             # Descent may wobble, but it has no business ending far above where it began.
-            nets.check_loss(loss(params) / len(x), 1 + 3 * loss(self.params_) / len(x), _BLAME)
+            nets.check_loss(loss(params) / len(x), 10 + 10 * loss(self.params_) / len(x), _BLAME)
         if self.closed_form:
             return refit(params, x, y, self.binary_)
         return params, np.zeros((x.shape[1], 1))

@@ -68,7 +68,9 @@ def check_overlap(X: Any, *, t: Any, names: Sequence[str] | None = None) -> dict
     table, labels = np.asarray(X, dtype=float), np.asarray(t)
     table = table[:, None] if table.ndim == 1 else table
     if table.ndim != 2 or labels.shape not in [(len(table),), (len(table), 1)]:
-        raise ValueError(f"X must be (n, p) and t (n,), but they are {table.shape}, {labels.shape}.")
+        raise ValueError(
+            f"X must be (n, p) and t (n,), but they are {table.shape}, {labels.shape}."
+        )
     if not np.isfinite(table).all() or (labels != labels).any():
         raise ValueError("X or t has missing or infinite values. Fill or drop those first.")
     names = list(getattr(X, "columns", range(table.shape[1])) if names is None else names)
@@ -79,7 +81,9 @@ def check_overlap(X: Any, *, t: Any, names: Sequence[str] | None = None) -> dict
         own = table[arm == j]
         below, above = (table < own.min(0)).mean(0), (table > own.max(0)).mean(0)
         gaps = [(s, f"{n!r} below {v:g}") for s, n, v in zip(below, names, own.min(0), strict=True)]
-        gaps += [(s, f"{n!r} above {v:g}") for s, n, v in zip(above, names, own.max(0), strict=True)]
+        gaps += [
+            (s, f"{n!r} above {v:g}") for s, n, v in zip(above, names, own.max(0), strict=True)
+        ]
         share, where = max(gaps)
         beyond = max(ranks[arm == j, j].min() for ranks in mixes)
         if beyond > share + 0.05:  # if they are close, a named column is the more useful answer

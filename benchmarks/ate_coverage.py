@@ -1,6 +1,6 @@
 """How often MetaGP's 95% interval holds the true average effect, over 100 simulations.
 
-    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/ate_coverage.py
+OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/ate_coverage.py
 """
 
 import numpy as np

@@ -51,7 +51,9 @@ class EconMLForest(EconMLX):
         return CausalForestDML(discrete_treatment=True, n_jobs=1, random_state=self.seed)
 
     def effect_interval(self, X: Array, T0: int, T1: int) -> Array:
-        return self._y_scale[1] * np.array(self.peer.effect_interval(self._standardise(X), T0=T0, T1=T1))
+        return self._y_scale[1] * np.array(
+            self.peer.effect_interval(self._standardise(X), T0=T0, T1=T1)
+        )
 
 
 def ihdp(seed: int, treated: int | None = None) -> data.Dataset:
@@ -73,7 +75,11 @@ def four_arms(seed: int) -> data.Dataset:
     scores = ((X - X.mean(0)) / X.std(0)).clip(-3, 3)
     a, b, c, d, e, f = rng.permutation(scores.T)[:6]
     untreated = 2 * np.sin(a) + b * c + abs(d) + scores @ rng.normal(0, 0.4, 15)
-    treated = [untreated + 1 + a, 0.6 * untreated + 2 * np.tanh(e), untreated + 1.5 * (b > 0) + f / 2]
+    treated = [
+        untreated + 1 + a,
+        0.6 * untreated + 2 * np.tanh(e),
+        untreated + 1.5 * (b > 0) + f / 2,
+    ]
     truth = np.array([untreated, *treated]).T
     odds = np.exp([np.full(len(X), 1.8), 0.7 * a, 0.7 * d, -0.7 * b]).T
     t = data._draw_arms(rng, odds)
@@ -97,7 +103,10 @@ def measure(model: Any, d: data.Dataset) -> dict[str, float]:
         return {"miss": metrics.rmse(predicted, d.truth)}
     found = {"miss": metrics.effect_error(predicted, d.truth)}
     for j in range(1, d.truth.shape[1]) if hasattr(model, "effect_interval") else []:
-        (low, high), tau = model.effect_interval(d.X_test, T0=0, T1=j), d.truth[:, j] - d.truth[:, 0]
+        (low, high), tau = (
+            model.effect_interval(d.X_test, T0=0, T1=j),
+            d.truth[:, j] - d.truth[:, 0],
+        )
         found[f"covered_{j}"] = np.mean((low <= tau) & (tau <= high))
         found[f"width_{j}"] = np.mean(high - low)
     return found

@@ -92,7 +92,9 @@ def main() -> None:
                     times[name].append(time.process_time() - start)
         for name, seconds in times.items():
             ratio = np.median(seconds) / np.median(times["lowrank.py"])
-            print(f"{features:5} features  {name:15}{1e3 * np.median(seconds):8.1f} ms {ratio:6.2f}x")
+            print(
+                f"{features:5} features  {name:15}{1e3 * np.median(seconds):8.1f} ms {ratio:6.2f}x"
+            )
     d, start = data.load_ihdp(), time.process_time()
     MetaITE().fit(d.X, t=d.t, y=d.y)
     print(f"MetaITE() on IHDP: {time.process_time() - start:.1f} s")

@@ -130,7 +130,9 @@ def _file_marks(columns: list[_Column]) -> set[str]:
 def _one(table: Table, name: str) -> list[int]:
     first, *others = found = table.find(name)
     if any(table.column(j) != table.column(first) for j in others):
-        raise ValueError(f"{table.path} has {len(found)} columns named {name!r}. Rename all but one.")
+        raise ValueError(
+            f"{table.path} has {len(found)} columns named {name!r}. Rename all but one."
+        )
     return found
 
 
@@ -138,7 +140,9 @@ def _arms(column: _Column) -> tuple[list[str], Array]:
     column.require_all()
     # 1 and 1.0 are one arm, and 2 comes before 10.
     values = column.values[column.marks[0]] if column.marks else {}
-    keys = {w: (values.get(w) or 0.0, "" if values else w, _UNIT.sub("", w) != w) for w in column.counts}
+    keys = {
+        w: (values.get(w) or 0.0, "" if values else w, _UNIT.sub("", w) != w) for w in column.counts
+    }
     commonest = {keys[word]: word for word, _ in column.counts.most_common()[::-1]}
     if not 2 <= len(commonest) <= MAX_ARMS:
         raise ValueError(
@@ -183,7 +187,9 @@ def _covariate(column: _Column, marks: set[str]) -> tuple[Covariate | None, str]
         )
     labels = [f"{column.name} = {text}" for text in column.spelling(levels)]
     commonest = max(levels, key=column.counts.__getitem__)
-    covariate = Covariate(column.name, commonest, levels, labels[1:] if len(levels) == 2 else labels)
+    covariate = Covariate(
+        column.name, commonest, levels, labels[1:] if len(levels) == 2 else labels
+    )
     return covariate, f"text, {len(levels)} categories"
 
 
@@ -239,7 +245,9 @@ def prepare(table: Table, treatment: str, outcome: str, drop: list[str]) -> Prep
     blocks = {j: covariate.encode(columns[j], marks) for j, covariate in used.items()}
     doubts = [doubt for j, block in blocks.items() for doubt in _doubts(names[j], block, t, arms)]
     taken = {name: roles[j] for j, name in enumerate(names)}
-    return Prepared(np.hstack(list(blocks.values())), t, y, arms, list(used.values()), taken, doubts)
+    return Prepared(
+        np.hstack(list(blocks.values())), t, y, arms, list(used.values()), taken, doubts
+    )
 
 
 def _check_size(table: Table, covariates: list[Covariate]) -> None:

@@ -47,13 +47,17 @@ def demo(name: str, out: Path, seed: int) -> None:
         table.append([method, *(f"{f:.4f}" for f in figures), f"{time.perf_counter() - start:.1f}"])
     print(f"\n{aligned(table)}\n")
     print("Lower is better. √PEHE is the error in one person's effect, ATE error that in the")
-    print("average effect, and RMSE that in the outcomes. One split is too few to rank close methods.")
+    print(
+        "average effect, and RMSE that in the outcomes. One split is too few to rank close methods."
+    )
     if np.isnan(d.truth).any():
         print("A pair shares its sex, so only two of a row's four outcomes exist and are scored.")
 
     figure, (left, right) = plots.panels(2, 2, (5.2, 3.9))
     figure.suptitle(f"{title}: {sizes} rows")
-    plots.errors(left, errors, f"Lowest on this split: {min(errors, key=errors.__getitem__)}", "√PEHE")
+    plots.errors(
+        left, errors, f"Lowest on this split: {min(errors, key=errors.__getitem__)}", "√PEHE"
+    )
     shown = {method: effects[method] for method in ("TARNet", "MetaITE", "MetaGP")}
     if len(np.unique(tau)) > 3:
         plots.against_truth(right, tau, shown, "On the dashed line, an estimate is exact")
@@ -64,6 +68,8 @@ def demo(name: str, out: Path, seed: int) -> None:
             right.hist(effect, edges, histtype="step", color=colour, label=method)
         right.axvline(tau.mean(), color="k", ls="--", lw=1, label="true average")
         right.legend(frameon=False)
-        plots.label(right, "What each method claims", "estimated effect on the risk of death", "pairs")
+        plots.label(
+            right, "What each method claims", "estimated effect on the risk of death", "pairs"
+        )
     plots.save(figure, out / f"demo-{name}.png")
     print(f"Saved {out / f'demo-{name}.png'}")

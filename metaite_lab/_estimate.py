@@ -77,7 +77,9 @@ def estimate(
     write_csv(results, _rows(table, d.arms, predicted, contrasts, best))
     plots.save(figure, picture)
 
-    print(f"\nAverage effect on {outcome!r}, against {d.arms[base]!r}, over the rows of {file.name}:")
+    print(
+        f"\nAverage effect on {outcome!r}, against {d.arms[base]!r}, over the rows of {file.name}:"
+    )
     print(_averages(contrasts), verdict, sep="\n\n")
     counts = ", ".join(f"{arm!r} for {np.sum(best == j):,}" for j, arm in enumerate(d.arms))
     print(f"Recommended, for the {'lowest' if minimize else 'highest'} outcome: {counts}.")
@@ -156,7 +158,9 @@ def _figure(contrasts: list[_Contrast], outcome: str, control: str) -> Any:
     def short(text: str) -> str:
         return text if len(text) <= 30 else f"{text[:29]}…"
 
-    figure, (top, *axes) = plots.panels(1 + len(contrasts), 2 if len(contrasts) < 4 else 4, (5, 3.3))
+    figure, (top, *axes) = plots.panels(
+        1 + len(contrasts), 2 if len(contrasts) < 4 else 4, (5, 3.3)
+    )
     unit = f"effect on {short(outcome)}"
     for row, (c, ax) in enumerate(zip(contrasts, axes, strict=True)):
         look = plots.look(row)

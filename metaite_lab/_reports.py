@@ -116,7 +116,9 @@ def _comparison(results: Results, name: str) -> tuple[list[str], Any]:
         found = results.by_model(data, _main_metric(data))
         ranked = sorted(found, key=lambda model: np.mean(found[model] or [np.inf]))
         shown = {model: found[model] for model in (found if len(found) <= 30 else ranked[:30])}
-        title = f"{data}: lowest is {ranked[0]}".replace(": ", ":\n" if len(ranked[0]) > 20 else ": ")
+        title = f"{data}: lowest is {ranked[0]}".replace(
+            ": ", ":\n" if len(ranked[0]) > 20 else ": "
+        )
         plots.errors(ax, shown, title, METRICS[_main_metric(data)])
     return [_table(results, data, reference, name == "table2") for data in results.data], figure
 
@@ -137,7 +139,9 @@ def _robustness(results: Results) -> tuple[list[str], Any]:
     return tables, figure
 
 
-def publish(name: str, results: Results, tables: list[str], figure: Any, out: Path, quick: bool) -> str:
+def publish(
+    name: str, results: Results, tables: list[str], figure: Any, out: Path, quick: bool
+) -> str:
     """Write NAME.md and NAME.png, and return the Markdown."""
     failures = [
         f"- {row['data']}, {row['model']}, repeat {row['repeat']}: {row['error']}"

@@ -113,7 +113,9 @@ class CBRE(_Criticised):
         def take(stack: Array, arms: list[int]) -> Array:  # stack[arms], with a faster gradient
             return np.reshape(pick[arms] @ np.reshape(stack, (len(x), -1)), (-1, *stack.shape[1:]))
 
-        home, away = (nets.tree_map(lambda w, a=a: take(w, a), params["decoders"]) for a in (own, partner))
+        home, away = (
+            nets.tree_map(lambda w, a=a: take(w, a), params["decoders"]) for a in (own, partner)
+        )
         scale, phi = phi.shape[-1] ** 0.5, take(phi, own)
         returned = self._represent(params, mlp(away, scale * phi))
         errors = (x[own] - mlp(home, scale * code) for code in (phi, returned))

@@ -95,7 +95,9 @@ def sweep(ax: Any, x: Sequence[float], found: Mapping[str, Sequence[Sequence[flo
 def against_truth(ax: Any, truth: Array, estimates: Mapping[str, Array], title: str) -> Any:
     """Each row's estimated effect against its true one."""
     for name, estimate in estimates.items():
-        ax.plot(truth[:500], estimate[:500], ls="", ms=3, alpha=0.55, label=name, **method_look(name))
+        ax.plot(
+            truth[:500], estimate[:500], ls="", ms=3, alpha=0.55, label=name, **method_look(name)
+        )
     ends = [truth[:500].min(), truth[:500].max()]
     ax.plot(ends, ends, "k--", lw=1, label="the truth")
     ax.legend(frameon=False, markerscale=2)

@@ -122,7 +122,9 @@ def _records(
                 yield line, row
             line = skip + reader.line_num + 1
     except csv.Error as error:
-        raise ValueError(f"Line {line} of {path} cannot be read: {error}. Check its quotes.") from None
+        raise ValueError(
+            f"Line {line} of {path} cannot be read: {error}. Check its quotes."
+        ) from None
 
 
 def _find_header(text: str, wanted: Sequence[str]) -> tuple[str, int]:
@@ -131,11 +133,16 @@ def _find_header(text: str, wanted: Sequence[str]) -> tuple[str, int]:
     Each of the first lines is tried with each delimiter. The header is the one that is as wide as
     the row after it and shows the most wanted names; a title may mention them, but is no table.
     """
-    top, names = list(islice(io.StringIO(text[:4_000_000], newline=""), 60)), set(map(normal, wanted))
+    top, names = (
+        list(islice(io.StringIO(text[:4_000_000], newline=""), 60)),
+        set(map(normal, wanted)),
+    )
     candidates = [((False, False, 0, False, False, 0, 0), ",", 0)]
     for delimiter in _DELIMITERS:
         for skip in (i for i, line in enumerate(top[:50]) if line.strip(f"{_DELIMITERS}\r\n")):
-            rows = (row for row in _split(iter(top[skip:]), delimiter, False) if "".join(row).strip())
+            rows = (
+                row for row in _split(iter(top[skip:]), delimiter, False) if "".join(row).strip()
+            )
             try:
                 row, after = next(rows, []), next(rows, [])
             except csv.Error:

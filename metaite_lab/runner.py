@@ -131,7 +131,9 @@ def _make(source: Source, seed: int) -> Any:
     return source.make(seed=seed, **dict(source.settings))
 
 
-def _fit_one(measure: Callable[..., Any], source: Source, model: Model, seed: int) -> dict[str, str]:
+def _fit_one(
+    measure: Callable[..., Any], source: Source, model: Model, seed: int
+) -> dict[str, str]:
     data = _make(source, seed)  # a missing file is no fault of the model, so it stops the run
     start = time.perf_counter()
     try:

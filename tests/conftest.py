@@ -43,6 +43,8 @@ def child_env(root):
 @pytest.fixture
 def finite_differences():
     def gradient(f, vector, h=1e-6):
-        return np.array([f(vector + step) - f(vector - step) for step in h * np.eye(len(vector))]) / (2 * h)
+        return np.array(
+            [f(vector + step) - f(vector - step) for step in h * np.eye(len(vector))]
+        ) / (2 * h)
 
     return gradient

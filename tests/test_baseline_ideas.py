@@ -54,7 +54,9 @@ def test_ridge_shrinks_a_slope_by_the_textbook_factor():
 
 def test_knn_never_borrows_from_a_nearer_arm():
     X, t, _ = shift(0)
-    assert KNN().fit(X + 50 * t[:, None], t=t, y=10 * t).predict(X) == approx(np.tile([0, 10], (600, 1)))
+    assert KNN().fit(X + 50 * t[:, None], t=t, y=10 * t).predict(X) == approx(
+        np.tile([0, 10], (600, 1))
+    )
 
 
 def test_knn_counts_every_row_tied_for_last_place():
@@ -116,7 +118,9 @@ def test_each_of_sites_losses_is_halved_by_its_own_weight(which, name):
         arm = np.repeat([0, 1], 300)
         draw = model._batches(np.random.default_rng(2), np.vstack(x), arm, arm)
         params, batches = model.params_, [draw(None) for _ in range(30)]
-        return sum(model._site_losses(params, model._represent(params, b["x"]), b)[which] for b in batches)
+        return sum(
+            model._site_losses(params, model._represent(params, b["x"]), b)[which] for b in batches
+        )
 
     assert loss(3.0) < loss(0.0) / 2
 

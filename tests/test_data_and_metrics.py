@@ -84,7 +84,11 @@ def test_twins_4_knows_only_the_outcomes_of_a_pairs_own_sex(public):
     d = data.load_twins(4)
     assert d.X.shape[1] == 74 and list(np.bincount(d.t)[[1, 3]]) == [160, 160]
     assert {tuple(row) for row in np.isnan(d.truth)} == {(0, 1, 0, 1), (1, 0, 1, 0)}
-    assert all(len(np.unique(d.t[column == column.max()] % 2)) == 2 for column in d.X.T if np.mean(column == column.max()) > 0.2)
+    assert all(
+        len(np.unique(d.t[column == column.max()] % 2)) == 2
+        for column in d.X.T
+        if np.mean(column == column.max()) > 0.2
+    )
 
 
 def test_ihdp_has_an_average_effect_of_four(public):

@@ -19,7 +19,9 @@ def people():
     for i in range(40):
         age, town = rng.integers(20, 70), ["north", "south", "west"][i % 3]
         result = age / 2 + 3 * (town == "north") + i % 2 * (10 - age / 5)
-        rows.append([str(age), town, ["control", "drug"][i % 2], f"{rng.random():.2f}", f"{result:.1f}"])
+        rows.append(
+            [str(age), town, ["control", "drug"][i % 2], f"{rng.random():.2f}", f"{result:.1f}"]
+        )
     return rows
 
 
@@ -184,7 +186,13 @@ def test_the_default_model_writes_intervals_beside_the_inputs_columns(run, tmp_p
     control, drug, effect, low, high = np.array([row[5:10] for row in rows[1:]], float).T
     assert effect == approx(drug - control, abs=1e-6) and effect == approx(TRUE_EFFECTS, abs=0.5)
     assert (low < effect).all() and (effect < high).all()
-    for part in ("Read 40 rows", "'drug': 20 rows", "text, 3 categories", "arm means", "causal only"):
+    for part in (
+        "Read 40 rows",
+        "'drug': 20 rows",
+        "text, 3 categories",
+        "arm means",
+        "causal only",
+    ):
         assert part in said
     assert (tmp_path / "out" / "effects.png").read_bytes().startswith(b"\x89PNG")
 
@@ -192,12 +200,18 @@ def test_the_default_model_writes_intervals_beside_the_inputs_columns(run, tmp_p
 def test_control_and_minimize_turn_the_answers_round(run):
     rows, _ = run(text(), "--control", " DRUG", "--minimize")
     assert effects(rows) == approx([-effect for effect in TRUE_EFFECTS], abs=1e-6)
-    assert all(row[-1] == ("drug" if int(row[0]) > 50 else "control") for row in rows[1:] if row[0] != "50")
+    assert all(
+        row[-1] == ("drug" if int(row[0]) > 50 else "control") for row in rows[1:] if row[0] != "50"
+    )
 
 
 def test_arms_that_are_numbers_sort_as_numbers(run):
     content = text(edited(2, "arm", "2.0")).replace("control", "2").replace("drug", "10")
-    assert run(content, "--control", "2.00")[0][0][5:8] == ["outcome[2]", "outcome[10]", "effect[10]"]
+    assert run(content, "--control", "2.00")[0][0][5:8] == [
+        "outcome[2]",
+        "outcome[10]",
+        "effect[10]",
+    ]
 
 
 def test_yes_and_no_are_a_probability(run):
@@ -231,7 +245,17 @@ def test_new_rows_are_matched_by_column_name(run, tmp_path):
 
 def test_text_stays_text(run):
     content = text(added("=note", ["@cmd", "-1+1"] * 20)).replace("drug", "=$\\bad{$")
-    rows, _ = run(content.replace("0.", "-0."), "--drop", "=note", "dose", "--outcome", "age", "--drop", "result", draw=True)
+    rows, _ = run(
+        content.replace("0.", "-0."),
+        "--drop",
+        "=note",
+        "dose",
+        "--outcome",
+        "age",
+        "--drop",
+        "result",
+        draw=True,
+    )
     assert [row[5] for row in rows[:3]] == ["'=note", "'@cmd", "'-1+1"]
     assert rows[2][2] == "'=$\\bad{$" and {row[-1] for row in rows[1:]} <= {"control", rows[2][2]}
     assert float(rows[1][3]) < 0  # a negative number is no formula
@@ -254,7 +278,9 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path):
 def test_actg175_intervals_hold_the_trials_differences(run, public):
     late = ["pidnum", "treat", "offtrt", "cd496", "r", "cd820", "cens", "days"]
     options = ["--treatment", "arms", "--outcome", "cd420", "--model", "MetaGP", "--drop", *late]
-    lines = [line.split() for line in run(public("ACTG175.txt").read_bytes(), *options)[1].splitlines()]
+    lines = [
+        line.split() for line in run(public("ACTG175.txt").read_bytes(), *options)[1].splitlines()
+    ]
     found = [(float(w[2]), float(w[4])) for w in lines if len(w) == 6 and w[3] == "to"]
     for (low, high), mean in zip(found, [403.2, 372.0, 374.3], strict=True):
         assert low < mean - 336.1 < high < low + 40

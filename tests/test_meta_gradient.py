@@ -41,7 +41,10 @@ def test_the_fast_meta_gradient_equals_the_plain_one(seed):
     widths = (*rng.integers(1, 7, rng.integers(2, 6)), 1)
     vector, loss = problem(seed, seed % 2, widths, *rng.integers(1, 5, 2))
     s = (MetaITE, MetaITE.paper)[seed // 2 % 2](
-        encoder=widths[1:2], inner_steps=rng.integers(1, 5), inner_lr=0.02, second_order=seed % 3 > 0
+        encoder=widths[1:2],
+        inner_steps=rng.integers(1, 5),
+        inner_lr=0.02,
+        second_order=seed % 3 > 0,
     )
     fast, plain = loss(s), loss(s.clone().set_params(fast=False))
     assert fast(vector) == approx(plain(vector), rel=1e-12)
@@ -134,10 +137,14 @@ def test_adams_first_step_is_the_learning_rate_whatever_the_slope():
     assert adam.params["w"] == approx([0.75, 1.25], abs=1e-5)
 
 
-@pytest.mark.parametrize("x_shape, copies", [((4, 3), None), ((2, 4, 3), None), ((4, 3), 2), ((2, 4, 3), 2)])
+@pytest.mark.parametrize(
+    "x_shape, copies", [((4, 3), None), ((2, 4, 3), None), ((4, 3), 2), ((2, 4, 3), 2)]
+)
 def test_the_stated_derivatives_hold_for_stacked_nets(x_shape, copies, finite_differences):
     rng = np.random.default_rng(0)
-    vector, unflatten = nets.flatten([rng.normal(size=x_shape), nets.init_mlp(rng, [3, 2, 1], copies)])
+    vector, unflatten = nets.flatten(
+        [rng.normal(size=x_shape), nets.init_mlp(rng, [3, 2, 1], copies)]
+    )
 
     def loss(vector):
         x, params = unflatten(vector)

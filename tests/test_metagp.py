@@ -109,7 +109,9 @@ def test_intervals_follow_alpha_and_the_order_of_the_arms(fitted):
     model, X, _ = fitted
     low, high = model.effect_interval(X)
     assert np.array(model.effect_interval(X, T0=1, T1=0)) == approx(np.array([-high, -low]))
-    assert np.ptp(model.effect_interval(X, alpha=0.1), axis=0) == approx((high - low) * 1.644854 / 1.959964)
+    assert np.ptp(model.effect_interval(X, alpha=0.1), axis=0) == approx(
+        (high - low) * 1.644854 / 1.959964
+    )
     assert model.ate_interval(X[:1]) == approx((low[0], high[0]))
     assert model.ate_interval(np.tile(X, (5, 1))) == approx(model.ate_interval(X), abs=1)
     with pytest.raises(ValueError, match="alpha must"):

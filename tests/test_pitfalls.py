@@ -45,7 +45,9 @@ def test_any_labels_work_and_outputs_follow_their_sorted_order(model, labels):
     assert model.arms_.tolist() == sorted(labels)
     assert np.array_equal(model.predict(X), answers(model, t=(T + 1) % 3))
     assert model.recommend(X).tolist() == [sorted(labels)[j] for j in model.predict(X).argmax(1)]
-    assert np.array_equal(model.recommend(X, maximize=False), model.arms_[model.predict(X).argmin(1)])
+    assert np.array_equal(
+        model.recommend(X, maximize=False), model.arms_[model.predict(X).argmin(1)]
+    )
 
 
 def test_any_pair_of_arms_can_be_compared(model):
@@ -205,7 +207,9 @@ def test_another_process_gives_the_same_answers_and_is_silent_in_a_pipe(child_en
         "pickle.dump([m.fit(X, t=t, y=y) for m in models], sys.stdout.buffer)"
     )
     sent = pickle.dumps((models, X, t, Y))
-    done = subprocess.run([sys.executable, "-c", program], input=sent, capture_output=True, env=child_env)
+    done = subprocess.run(
+        [sys.executable, "-c", program], input=sent, capture_output=True, env=child_env
+    )
     assert done.stderr == b""
     for here, there in zip(models, pickle.loads(done.stdout), strict=True):
         assert np.array_equal(here.fit(X, t=t, y=Y).predict(X), there.predict(X))

@@ -1,0 +1,140 @@
+"""The tutorial's drawings, kept here so that its cells hold ideas and not axis settings."""
+
+import inspect
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+from estimator import Array
+from metaite_lab import plots
+from metaite_lab._reports import METRICS, Results
+from metaite_lab.runner import read_fits
+
+_ARMS = ("no drug", "drug")
+
+
+class Source:
+    """Shows the real source of some functions in a notebook."""
+
+    def __init__(self, *functions: Any) -> None:
+        self.text = "\n\n".join(textwrap.dedent(inspect.getsource(f)) for f in functions)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_markdown_(self) -> str:
+        return f"```python\n{self.text}```"
+
+
+def axes(count: int = 1, height: float = 3.2, share: bool = True) -> Any:
+    """One ax, or several side by side on one vertical scale."""
+    size = (6.5 if count == 1 else min(10.5, 4.8 * count), height)
+    return plt.subplots(1, count, figsize=size, sharey=share, layout="constrained", dpi=85)[1]
+
+
+def patients(ax: Any, outcomes: Array, title: str, t: Array = None) -> Any:
+    """Each patient's two outcomes. Given the arms `t`, the unseen outcome becomes a question."""
+    for arm, name in enumerate(_ARMS):
+        seen = np.arange(len(outcomes)) if t is None else np.flatnonzero(t == arm)
+        ax.plot(seen, outcomes[seen, arm], ls="", ms=9, label=name, **plots.look(arm))
+    for i, (before, after) in enumerate(outcomes):
+        if t is None:
+            arrow = {"arrowstyle": "->", "shrinkA": 6, "shrinkB": 6}
+            ax.annotate("", (i, after), (i, before), arrowprops=arrow)
+        else:
+            colour = plots.look(1 - t[i])["color"]
+            ax.text(i + 0.12, outcomes[i, t[i]], "?", color=colour, size=16, va="center")
+    ax.set_xticks(range(len(outcomes)), [chr(65 + i) for i in range(len(outcomes))])
+    ax.set(xlim=(-0.5, len(outcomes) - 0.5), ylim=(0, 10))
+    ax.legend(frameon=False, loc="lower left")
+    return plots.label(ax, title, "patient", "health after a month")
+
+
+def rows(ax: Any, x: Array, t: Array, y: Array, title: str, xlabel: str = "x") -> Any:
+    """The observed outcomes. A rare arm's rows are drawn larger."""
+    for arm, name in enumerate(_ARMS):
+        size, alpha = (6, 0.95) if np.sum(t == arm) < 30 else (3, 0.3)
+        name = f"{name} ({np.sum(t == arm)} rows)"
+        ax.plot(
+            x[t == arm], y[t == arm], ls="", ms=size, alpha=alpha, label=name, **plots.look(arm)
+        )
+    ax.legend(frameon=False, fontsize=9)
+    return plots.label(ax, title, xlabel, "outcome")
+
+
+def curves(ax: Any, seen: Any, title: str, fit: Array = None, start: Array = None) -> Any:
+    """A one-covariate data set: its rows, its true curves dashed, and a fit to its test grid."""
+    grid = seen.X_test[:, 0]
+    for arm in range(2):
+        colour = plots.look(arm)["color"]
+        ax.plot(
+            grid, seen.truth[:, arm], "--", color=colour, lw=1.2, label=None if arm else "truth"
+        )
+        if fit is not None:
+            ax.plot(grid, fit[:, arm], color=colour, lw=2, label=None if arm else "fit")
+    if start is not None:
+        ax.plot(grid, start, "k", lw=2, label="start")
+    rows(ax, seen.X[:, 0], seen.t, seen.y, title)
+    ax.set_ylim(seen.truth.min() - 1.5, seen.truth.max() + 3.5)
+    ax.legend(frameon=False, fontsize=8, ncols=2, loc="upper left")
+    return ax
+
+
+def lines(ax: Any, x: Array, found: Mapping[str, Array], title: str, xlabel: str, y: str) -> Any:
+    """Named lines over one x. "truth" is dashed, and "finite differences" are dots."""
+    for i, (name, values) in enumerate(found.items()):
+        if name in ("truth", "finite differences"):
+            ax.plot(x, values, "k--" if name == "truth" else "k.", label=name)
+        else:
+            ax.plot(x, values, label=name, ms=4, markevery=max(1, len(x) // 8), **plots.look(i))
+    ax.axhline(0, color="0.7", lw=0.8, zorder=0)
+    ax.legend(frameon=False)
+    return plots.label(ax, title, xlabel, y)
+
+
+def task(ax: Any, seen: Any, support: Array, query: Array, title: str) -> Any:
+    """One task's rows, among all the others."""
+    rows(ax, seen.X[:, 0], seen.t, seen.y, title)
+    for chosen, name, marker in ((support, "support", "o"), (query, "query", "x")):
+        ax.plot(seen.X[chosen, 0], seen.y[chosen], f"k{marker}", ms=10, mfc="none", label=name)
+    ax.set_ylim(seen.y.min() - 0.5, seen.y.max() + 3)
+    ax.legend(frameon=False, fontsize=8, ncols=2, loc="upper left")
+    return ax
+
+
+def samples(ax: Any, a: Array, b: Array, title: str) -> Any:
+    """Two samples of one number, as histograms."""
+    for arm, values in enumerate((a, b)):
+        colour = plots.look(arm)["color"]
+        ax.hist(values.ravel(), np.linspace(-4, 4, 33), alpha=0.55, color=colour, hatch="//" * arm)
+    return plots.label(ax, title, "value", "rows")
+
+
+def band(ax: Any, seen: Any, effect: Array, low: Array, high: Array, title: str) -> Any:
+    """An effect with its interval, over ticks that mark the rare arm's rows."""
+    grid, colour = seen.X_test[:, 0], plots.method_look("MetaGP")["color"]
+    ax.fill_between(grid, low, high, color=colour, alpha=0.2, lw=0, label="95% interval")
+    ax.plot(grid, effect, color=colour, lw=2, label="estimate")
+    ax.plot(grid, np.diff(seen.truth), "k--", label="truth")
+    rare, rug = seen.X[seen.t == 1, 0], {"transform": ax.get_xaxis_transform(), "ms": 12}
+    ax.plot(rare, 0 * rare + 0.04, "|", color=plots.look(1)["color"], label="drug rows", **rug)
+    ax.legend(frameon=False, fontsize=9, loc="upper left")
+    return plots.label(ax, title, "x", "effect of the drug")
+
+
+def bars(ax: Any, found: Mapping[str, float], title: str, metric: str) -> Any:
+    """One error for each method."""
+    return plots.errors(ax, {name: [value] for name, value in found.items()}, title, metric)
+
+
+def study(ax: Any, path: str, data: str, metric: str, models: Sequence[str] = ()) -> Any:
+    """Errors from a study's saved fits. `models` keeps the labels that start with one of them."""
+    found = Results(read_fits(path)).by_model(data, metric)
+    found = {
+        name: found[name] for start in models or [""] for name in found if name.startswith(start)
+    }
+    repeats = max(map(len, found.values()))
+    return plots.errors(ax, found, f"{data}, {repeats} repeats", METRICS[metric])

@@ -1,0 +1,83 @@
+"""What the README promises: its example, the files to copy, and the demo."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from metaite_lab import _demo
+from metaite_lab._models import MODELS, shrunk
+from metaite_lab.cli import main
+
+
+@pytest.fixture
+def readme(root):
+    return (root / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_example_finds_its_planted_effects(readme):
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names)
+    assert names["model"].effect(names["people"], T0="old", T1="new") == approx([-1, 3], abs=0.5)
+    assert list(names["model"].recommend(names["people"])) == ["old", "new"]
+
+
+@pytest.mark.parametrize(
+    "module, cls", [("metaite", "MetaITE"), ("metagp", "MetaGP"), ("baselines", "TARNet")]
+)
+def test_the_listed_files_work_alone_in_an_empty_folder(readme, root, tmp_path, module, cls):
+    row = re.search(rf"^\|[^|]*`{cls}`[^|]*\| (`{module}\.py`.*) \|$", readme, re.MULTILINE)[1]
+    for name in re.findall(r"\w+\.py", row):
+        shutil.copy(root / name, tmp_path)
+    copied = {path.stem for path in tmp_path.iterdir()}
+    hidden = {path.stem for path in root.glob("*.py")} - copied | {"metaite_lab", "matplotlib"}
+    program = f"""
+import sys
+sys.modules.update(dict.fromkeys({sorted(hidden)}))  # as if they were not installed
+import {module}
+assert {module}.__file__.startswith({str(tmp_path.resolve())!r})
+x, t = list(range(40)), [0, 1] * 20
+print({module}.{cls}(steps=100).fit(x, t=t, y=[5 * arm + i / 40 for i, arm in zip(x, t)]).ate(x))
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    assert float(done.stdout) == approx(5, abs=0.5)
+
+
+def test_every_link_in_the_docs_leads_to_a_file(root):
+    for page in [root / "README.md", *root.glob("docs/**/*.md")]:
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+@pytest.mark.parametrize("name, file", [("simulated", None), ("twins4", "Final_data_twins.csv")])
+def test_the_demo_prints_a_table_and_saves_a_figure(
+    name, file, public, tmp_path, capsys, monkeypatch
+):
+    if file:
+        public(file)
+    for method, make in list(MODELS.items()):
+        monkeypatch.setitem(MODELS, method, lambda seed, make=make: shrunk(make(seed=seed)))
+    assert main(["demo", "--data", name, "--out", str(tmp_path)]) == 0
+    table = {
+        words[0]: words[1:]
+        for words in map(str.split, capsys.readouterr().out.splitlines())
+        if words
+    }
+    assert all(0 < float(table[method][0]) < 100 for method in _demo._METHODS)
+    assert (tmp_path / f"demo-{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_demo_scores_only_effects_whose_two_outcomes_exist():
+    truth = np.array([[0, np.nan, 1, np.nan], [np.nan, 1, np.nan, 1]])
+    assert list(_demo._gaps(np.array([[1, 2, 4, 8], [1, 2, 4, 8]]), truth)) == [3, 6]
+
+
+def test_offline_the_demo_says_where_to_put_a_public_file(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("METAITE_DATA", str(tmp_path))
+    assert main(["demo", "--data", "ihdp", "--out", str(tmp_path)]) == 1
+    assert str(tmp_path) in capsys.readouterr().err

@@ -1,0 +1,121 @@
+"""The runner, and each study as a smoke test."""
+
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import data
+from baselines import KNN, ArmMeans
+from metaite import MetaITE
+from metaite_lab import studies
+from metaite_lab._reports import SMOKE, Results, publish, report, summary
+from metaite_lab.cli import main
+from metaite_lab.runner import Source, Study, read_fits, run
+
+
+def small(models, repeats=2, measure=studies._measure):
+    fits = [("twins", model, repeat) for repeat in range(repeats) for model in models]
+    return Study(
+        "small", {"twins": Source(data.simulate_twins, (("n", 300),))}, models, fits, measure
+    )
+
+
+def figures(rows):
+    return [{name: cell for name, cell in row.items() if name != "seconds"} for row in rows]
+
+
+def test_only_missing_fits_are_run(tmp_path):
+    seeds = []
+
+    def measure(model, d):
+        seeds.append(model.seed)
+        return {"figure": 10 * model.seed}
+
+    run(small({"a": ArmMeans()}, 2, measure), tmp_path)
+    rows = run(small({"a": ArmMeans()}, 3, measure), tmp_path)
+    assert seeds == [0, 1, 2] and [row["figure"] for row in rows] == ["0", "10", "20"]
+
+
+def test_results_from_other_settings_are_refused_and_left_alone(tmp_path):
+    run(small({"knn": KNN()}), tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(ValueError, match="model knn had neighbours=5, and now has 3"):
+        run(small({"knn": KNN(neighbours=3)}), tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    (tmp_path / "small.json").write_text('{"format": 2, "settings": {}}')
+    with pytest.raises(ValueError, match="format 2"):
+        run(small({"knn": KNN()}), tmp_path)
+    (tmp_path / "small.json").unlink()
+    with pytest.raises(ValueError, match="no small.json"):
+        run(small({"knn": KNN()}), tmp_path)
+
+
+def test_a_failed_fit_is_recorded_and_shown_and_the_rest_go_on(tmp_path):
+    results = Results(run(small({"wild": MetaITE(steps=0), "knn": KNN()}), tmp_path))
+    assert len(results.values("twins", "knn", "pehe")) == 2
+    text = publish("small", results, *report("small", results), tmp_path, quick=False)
+    assert "2 failed" in text and "twins, wild, repeat 1: ValueError: steps must" in text
+
+
+def test_any_executor_gives_the_same_results(tmp_path):
+    study = small({"knn": KNN(), "meta": MetaITE(steps=5)})
+    with ThreadPoolExecutor(3) as pool:
+        assert figures(run(study, tmp_path / "a", pool)) == figures(run(study, tmp_path / "b"))
+
+
+def test_a_killed_command_resumes_to_the_results_of_an_unbroken_one(tmp_path, child_env):
+    def command(folder, jobs):
+        words = ["reproduce", "sensitivity", "--quick", "--out", tmp_path / folder, "--jobs", jobs]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        return subprocess.Popen(
+            [sys.executable, "-m", "metaite_lab", *words], env=child_env, **quiet
+        )
+
+    path, process = tmp_path / "broken" / "sensitivity.csv", command("broken", "2")
+    while process.poll() is None and not (path.exists() and len(read_fits(path)) >= 3):
+        time.sleep(0.02)
+    process.kill()
+    process.wait()
+    kept = read_fits(path)
+    assert command("broken", "2").wait() == 0 and command("whole", "1").wait() == 0
+    resumed, whole = read_fits(path), read_fits(tmp_path / "whole" / "sensitivity.csv")
+    assert len(kept) < len(whole) and all(row in resumed for row in kept)
+    assert figures(resumed) == figures(whole)
+
+
+@pytest.mark.parametrize("name", ["table2", "robustness", "ablation", "sensitivity"])
+def test_a_quick_study_runs_offline_and_says_what_it_is(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("METAITE_DATA", str(tmp_path))
+    assert main(["reproduce", name, "--quick", "--out", str(tmp_path)]) == 0
+    assert SMOKE in capsys.readouterr().out and SMOKE in (tmp_path / f"{name}.md").read_text(
+        "utf-8"
+    )
+    assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+    rows = read_fits(tmp_path / f"{name}.csv")
+    assert all(row["rmse"] or "diverged" in row["error"] for row in rows)
+    assert sum(bool(row["rmse"]) for row in rows) > 0.9 * len(rows)
+    assert main(["reproduce", name, "--out", str(tmp_path)]) == 1  # a full run must not mix in
+
+
+@pytest.mark.parametrize("name", ["table2", "ablation"])
+def test_the_saved_results_belong_to_todays_settings(name, root, tmp_path):
+    for suffix in ("csv", "json"):
+        shutil.copy(root / "docs" / "results" / f"{name}.{suffix}", tmp_path)
+    saved = read_fits(tmp_path / f"{name}.csv")
+    fits = [(row["data"], row["model"], int(row["repeat"])) for row in saved]
+    assert run(getattr(studies, name)()._replace(fits=fits), tmp_path) == saved
+
+
+def test_the_ablations_last_change_reaches_the_default():
+    study = studies.ablation()
+    reached = study.models["+ closed-form finish (the default)"]
+    assert reached.get_params() == MetaITE(steps=reached.steps).get_params()
+    assert sum(label.startswith("μ") for label in studies.ablation(full_grid=True).models) == 11**3
+
+
+def test_a_cell_is_the_mean_its_standard_error_and_the_median():
+    assert summary([1, 1, 4]) == "2.00 ± 1.00 (1.00)"
