@@ -19,7 +19,7 @@ import numpy as np
 
 Array: TypeAlias = Any
 _Self = TypeVar("_Self", bound="Model")
-_CHUNK = 2048  # rows predicted at a time, so that memory stays near input plus output
+_CHUNK = 512  # rows predicted at a time, so that memory stays near input plus output
 
 
 def _is_number(value: Any) -> bool:
@@ -31,7 +31,7 @@ def _is_number(value: Any) -> bool:
 
 def _as_array(values: Any) -> Array:
     if np.ma.isMaskedArray(values):
-        return np.where(np.ma.getmaskarray(values), None, values.data)
+        return np.ma.filled(values.astype(object), np.nan)
     # A list becomes objects, or numpy would turn ["a", nan] into the labels "a" and "nan".
     return np.asarray(values, dtype=None if hasattr(values, "shape") else object)
 

@@ -88,11 +88,9 @@ class _Layer:
 
     def reset(self) -> None:
         self.gA, self.gD = np.zeros_like(self.A), np.zeros_like(self.D)
-        self.gb, self.left, self.right = (
-            np.zeros_like(self.b),
-            [],
-            [],
-        )  # W's gradient is leftᵀ·right
+        self.gb = np.zeros_like(self.b)
+        self.left: list[Array] = []  # W's gradient is leftᵀ·right: one product, taken at the end
+        self.right: list[Array] = []
 
     def gradients(self) -> tuple[Array, Array]:
         left, right = (_flat(np.concatenate(side, axis=1)) for side in (self.left, self.right))

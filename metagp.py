@@ -44,7 +44,7 @@ def _parts(prior: Tree, Z1: Array, Z2: Array) -> list[Array]:
         x1, u1, linear1 = first = _features(part, prior["w"], Z1)
         x2, u2, linear2 = first if Z2 is Z1 else _features(part, prior["w"], Z2)
         curves = _bump(x1, x2, part["log_a"]) + _bump(u1, u2, part["log_b"])
-        kernels.append(curves + linear1 @ linear2.T)
+        kernels.append(linear1 @ linear2.T + curves)
     return kernels
 
 
@@ -93,7 +93,7 @@ def _share_evenly(rng: Generator, arms: list[Array], total: int) -> Array:
 
 
 class _Posterior(NamedTuple):
-    """With v = kernel(new, kept rows): the mean is v·weights, and the variance falls by ‖v·root‖²."""
+    """With v = kernel(new, kept rows), the mean is v·weights; the variance falls by ‖v·root‖²."""
 
     prior: Tree
     Z: Array
@@ -158,14 +158,10 @@ class MetaGP(Estimator):
     exact_rows: int = 2000  # up to this many rows, adapting is exact
     inducing_rows: int = 600  # beyond, it goes through this many of them
 
-    _beliefs = staticmethod(_beliefs)
-
     def _learn_prior(self, Z: Array, arm: Array, y: Array, rng: Generator) -> Tree:
         """The outer loop: Adam on how surprising an episode's outcomes are under the prior."""
-        arms = [
-            rng.permutation(rows)[: max(2, round(_BAG * len(rows)))] for rows in rows_by_arm(arm)
-        ]
-        beliefs, p = self._beliefs(Z.shape[1], len(arms)), Z.shape[1]
+        arms = [rng.permutation(r)[: max(2, round(_BAG * len(r)))] for r in rows_by_arm(arm)]
+        beliefs, p = _beliefs(Z.shape[1], len(arms)), Z.shape[1]
         start = _from_beliefs(beliefs, lambda centre, spread: centre)
         centres = flatten(start)[0]
         spreads = flatten(_from_beliefs(beliefs, lambda centre, spread: 0 * centre + spread))[0]
@@ -192,10 +188,8 @@ class MetaGP(Estimator):
         try:
             with np.errstate(over="raise", invalid="raise"):
                 for _ in range(self.members):
-                    prior, kept = (
-                        self._learn_prior(Z, arm, y, rng),
-                        _share_evenly(rng, rows_by_arm(arm), size),
-                    )
+                    prior = self._learn_prior(Z, arm, y, rng)
+                    kept = _share_evenly(rng, rows_by_arm(arm), size)
                     self._posteriors.append(_adapt(prior, Z, arm, y, kept))
         except (FloatingPointError, np.linalg.LinAlgError) as error:
             raise ValueError(f"The fit diverged ({error}). Lower lr.") from error
@@ -212,11 +206,15 @@ class MetaGP(Estimator):
         between = np.var(found[:, 0], axis=0, ddof=1) * _BAG / (1 - _BAG) if len(found) > 1 else 0
         return -NormalDist().inv_cdf(alpha / 2) * np.sqrt(np.mean(found[:, 1], axis=0) + between)
 
-    def _signs(self, T0: Any, T1: Any) -> Array:
-        (j0, j1), unit = self._pair(T0, T1), np.eye(len(self.arms_))
-        return unit[j1] - unit[j0]
-
-    def _bounds(self, centre: Array, half: Array) -> tuple[Array, Array]:
+    def _interval(self, centre: Array, X: Any, T0: Any, T1: Any, alpha: float) -> tuple[Any, Any]:
+        """Bounds around each row's effect or, if `centre` is one number, around their average."""
+        (j0, j1), table, unit = self._pair(T0, T1), self._table(X), np.eye(len(self.arms_))
+        half_width = partial(self._half_width, signs=unit[j1] - unit[j0], alpha=alpha)
+        if np.ndim(centre):
+            half = self._in_chunks(half_width, table)
+        else:  # This variance needs all pairs of rows. A sample of 2,000 overstates it very little.
+            rows = np.random.default_rng(0).choice(len(table), min(len(table), 2000), replace=False)
+            half = half_width(self._standardise(table[rows]), average=True)
         limit, half = 1 if self.binary_ else np.inf, half * self._y_scale[1]
         return np.clip(centre - half, -limit, limit), np.clip(centre + half, -limit, limit)
 
@@ -224,18 +222,13 @@ class MetaGP(Estimator):
         self, X: Any, *, T0: Any = None, T1: Any = None, alpha: float = 0.05
     ) -> tuple[Array, Array]:
         """(low, high), each (n,), for the expected effect in people with that row's covariates."""
-        half = partial(self._half_width, signs=self._signs(T0, T1), alpha=alpha)
-        return self._bounds(self.effect(X, T0=T0, T1=T1), self._in_chunks(half, self._table(X)))
+        return self._interval(self.effect(X, T0=T0, T1=T1), X, T0, T1, alpha)
 
     def ate_interval(
         self, X: Any, *, T0: Any = None, T1: Any = None, alpha: float = 0.05
     ) -> tuple[float, float]:
         """(low, high) for the average effect over the rows of X."""
-        signs, table = self._signs(T0, T1), self._table(X)
-        # The variance needs all pairs of rows. A fixed sample of 2,000 overstates it very little.
-        rows = np.random.default_rng(0).choice(len(table), min(len(table), 2000), replace=False)
-        half = self._half_width(self._standardise(table[rows]), signs, alpha, average=True)
-        low, high = self._bounds(self.ate(X, T0=T0, T1=T1), half)
+        low, high = self._interval(self.ate(X, T0=T0, T1=T1), X, T0, T1, alpha)
         return float(low), float(high)
 
 

@@ -73,7 +73,8 @@ def check_overlap(X: Any, *, t: Any, names: Sequence[str] | None = None) -> dict
         )
     if not np.isfinite(table).all() or (labels != labels).any():
         raise ValueError("X or t has missing or infinite values. Fill or drop those first.")
-    names = list(getattr(X, "columns", range(table.shape[1])) if names is None else names)
+    if names is None:
+        names = list(getattr(X, "columns", [f"column {j}" for j in range(table.shape[1])]))
     arms, arm = np.unique(labels.ravel(), return_inverse=True)
     Z = np.clip((table - table.mean(0)) / (table.std(0) + 1e-300), -4, 4)
     mixes, found = [_mix_ranks(Z, arm), _mix_ranks(Z**2, arm)], {}  # a corner, or the middle

@@ -34,7 +34,8 @@ def init_mlp(
     `copies=k` stacks k independent nets along a first axis; `@` then runs them all at once.
     A `first_scale` below 1 starts the net nearly linear, so it bends only where the data ask.
     """
-    stack, params = () if copies is None else (copies,), []
+    stack = () if copies is None else (copies,)
+    params: Params = []
     for m, n in pairwise(sizes):
         W = rng.normal(0, m**-0.5, (*stack, m, n)) * (1.0 if len(params) else first_scale)
         params.append((W.astype("f"), np.zeros((*stack, 1, n), "f")))

@@ -44,7 +44,7 @@ def main() -> None:
             costs.append(np.array([seconds, memory]))
             slower, larger = costs[-1] / costs[0]
             print(
-                f"{name} {n:7} rows: {seconds:6.1f} s ({slower:.1f}x) {memory:5.0f} MB ({larger:.1f}x)"
+                f"{name} {n} rows: {seconds:.1f} s ({slower:.1f}x), {memory:.0f} MB ({larger:.1f}x)"
             )
         memory = peak_megabytes(partial(brief.predict, X))
         print(f"{name} predicts a million rows in {memory:.0f} MB; the output is 24, the input 160")

@@ -13,14 +13,14 @@ from typing import Any
 import matplotlib.pyplot as plt
 
 CLAIMS = {
-    "2: confounding turns the sign, and adjusting mends it": "naive < 0 and abs(adjusted - 1) < 0.2",
-    "4: TARNet is worst beyond the drug's rows": "abs(tarnet.effect(rare.X_test) - 2).argmax() > 133",
+    "2: adjusting mends a wrong sign": "naive < 0 and abs(adjusted - 1) < 0.2",
+    "4: TARNet is worst beyond the rows": "abs(tarnet.effect(rare.X_test) - 2).argmax() > 133",
     "6: MAML beats learning each arm alone": "pehes['MAML'] < min(pehes['OLS2'], pehes['KNN'])",
     "6: the start is on neither curve": "np.abs(before - rare.truth).mean(0).min() > 0.3",
     "7: MMD ranks the samples": "mmds['alike'] < mmds['shifted'] < mmds['split']",
     "8: the published method lands above the curve": "bias[0] > 0.2 > abs(bias[1])",
-    "9: flexible methods invent effects": "min(twins['KNN'], twins['TARNet']) > twins['ZeroEffect']",
-    "9: on News, MetaITE beats no effect": "errors['News']['MetaITE'] < errors['News']['ZeroEffect']",
+    "9: KNN and TARNet invent effects": "min(twins['KNN'], twins['TARNet']) > twins['ZeroEffect']",
+    "9: on News there is signal": "errors['News']['MetaITE'] < errors['News']['ZeroEffect']",
     "9: KNN wins when the arms are unlike": "unlike_pehes['KNN'] < unlike_pehes['MetaITE']",
     "10: the score picks MetaITE": "max(scores, key=scores.get) == 'MetaITE'",
     "10: one arm for all costs the most": "max(regrets, key=regrets.get) == 'ArmMeans'",

@@ -64,7 +64,7 @@ class _Column:
         self.refuse(_MISSING.__contains__, f"{why}. Fill in or delete those rows.")
 
     def numbers(self, file_marks: set[str]) -> Array:
-        """(n,), with NaN where missing. `file_marks` are the decimal marks seen in other columns."""
+        """(n,), with NaN where missing. `file_marks` are the other columns' decimal marks."""
         self.refuse(self.strays.__contains__, ", where a number is expected. Correct or blank it.")
         if not self.marks:
             rarer = max(".,", key=lambda mark: list(self.values[mark].values()).count(None))
@@ -182,8 +182,8 @@ def _covariate(column: _Column, marks: set[str]) -> tuple[Covariate | None, str]
     if len(levels) > min(MAX_CATEGORIES, max(3, column.counts.total() // 2)):
         raise ValueError(
             f"Column {column.name!r} has {len(levels):,} different texts in {len(column.words):,} "
-            f"rows, like an identifier, a date or a note (the limit is {MAX_CATEGORIES} categories, "
-            "and half the rows). Leave it out with --drop."
+            f"rows, like an identifier, a date or a note (the limit is {MAX_CATEGORIES} "
+            "categories, and half the rows). Leave it out with --drop."
         )
     labels = [f"{column.name} = {text}" for text in column.spelling(levels)]
     commonest = max(levels, key=column.counts.__getitem__)

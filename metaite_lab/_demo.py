@@ -62,10 +62,10 @@ def demo(name: str, out: Path, seed: int) -> None:
     if len(np.unique(tau)) > 3:
         plots.against_truth(right, tau, shown, "On the dashed line, an estimate is exact")
     else:  # a pair's own effect is -1, 0 or 1, so only the spread of the estimates can be shown
+        ends = np.quantile(list(shown.values()), [0.005, 0.995])
         for method, effect in shown.items():
             colour = plots.method_look(method)["color"]
-            edges = np.linspace(*np.quantile(list(shown.values()), [0.005, 0.995]), 40)
-            right.hist(effect, edges, histtype="step", color=colour, label=method)
+            right.hist(effect, 40, ends, histtype="step", color=colour, label=method)
         right.axvline(tau.mean(), color="k", ls="--", lw=1, label="true average")
         right.legend(frameon=False)
         plots.label(

@@ -9,6 +9,7 @@ import numpy as np
 
 from baselines import ArmMeans
 from estimator import Array, Estimator, hold_out
+from metagp import MetaGP
 from metaite_lab import plots
 from metaite_lab._columns import Prepared, encode_new, find_arm, prepare
 from metaite_lab._files import as_text, write_csv
@@ -120,14 +121,16 @@ def _held_out(model: Estimator, name: str, d: Prepared) -> str:
 
 
 def _contrast(model: Any, d: Prepared, X: Array, predicted: Array, T0: int, T1: int) -> _Contrast:
-    effect, sure = predicted[:, T1] - predicted[:, T0], hasattr(model, "effect_interval")
+    effect, sure = predicted[:, T1] - predicted[:, T0], isinstance(model, MetaGP)
+    average = effect.mean() if X is d.X else model.ate(d.X, T0=T0, T1=T1)
+    # These are ate_interval and effect_interval, without predicting every row twice more.
     return _Contrast(
         arm=d.arms[T1],
         naive=d.y[d.t == T1].mean() - d.y[d.t == T0].mean(),
-        average=effect.mean() if X is d.X else model.ate(d.X, T0=T0, T1=T1),
-        average_interval=model.ate_interval(d.X, T0=T0, T1=T1) if sure else (),
+        average=average,
+        average_interval=model._interval(average, d.X, T0, T1, 0.05) if sure else (),
         effect=effect,
-        interval=model.effect_interval(X, T0=T0, T1=T1) if sure else (),
+        interval=model._interval(effect, X, T0, T1, 0.05) if sure else (),
     )
 
 
@@ -159,7 +162,7 @@ def _figure(contrasts: list[_Contrast], outcome: str, control: str) -> Any:
         return text if len(text) <= 30 else f"{text[:29]}…"
 
     figure, (top, *axes) = plots.panels(
-        1 + len(contrasts), 2 if len(contrasts) < 4 else 4, (5, 3.3)
+        1 + len(contrasts), 2 if len(contrasts) == 3 else 3, (5, 3.3)
     )
     unit = f"effect on {short(outcome)}"
     for row, (c, ax) in enumerate(zip(contrasts, axes, strict=True)):
@@ -174,12 +177,12 @@ def _figure(contrasts: list[_Contrast], outcome: str, control: str) -> Any:
             low, high = (end[order] for end in c.interval)
             ax.vlines(rank, low, high, color=look["color"], alpha=0.25, label="95% interval")
         ax.axhline(0, color="0.5", lw=0.8)
-        ax.legend(frameon=False)
+        ax.legend(frameon=False, loc="upper left")
         ax.sharey(axes[0])
         plots.label(ax, f"Row by row: {short(c.arm)}", "rows, ranked by their effect (%)", unit)
     axes[0].autoscale()
     top.axvline(0, color="0.5", lw=0.8)
-    top.legend(frameon=False, loc="upper left")
+    top.legend(loc="upper left", framealpha=1)
     plots.name_rows(top, [short(c.arm) for c in contrasts]).set_ylim(len(contrasts) - 0.5, -1)
     bars = ", with 95% interval" if contrasts[0].interval else ""
     plots.label(top, f"On average, against {short(control)}", unit + bars)

@@ -1,4 +1,4 @@
-"""The figures of the command line and the studies. Each function draws on an `ax` and returns it."""
+"""The figures of the commands and the studies. A drawing function takes an `ax` and returns it."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 MAX_BYTES, MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 500_000_000, 1_000_000, 1000, 30_000_000
 _DELIMITERS = ",;\t| "
@@ -63,7 +63,8 @@ def read_table(path: str | Path, wanted: Sequence[str], encoding: str = "utf-8")
         header.pop()  # the empty columns that a spreadsheet leaves at the right
     if len(header) > MAX_COLUMNS:
         raise ValueError(f"{path} has {len(header):,} columns. The limit is {MAX_COLUMNS:,}.")
-    rows, lines, named = [], [], len(header)
+    rows: list[list[str]] = []
+    lines, named = [], len(header)
     most = min(MAX_ROWS, MAX_CELLS // max(named, 1))
     for line, row in records:
         if len(row) < named or any(cell.strip() for cell in row[width:]):
@@ -104,7 +105,7 @@ def _read_text(path: Path, encoding: str) -> str:
     return text.removeprefix("\ufeff")
 
 
-def _split(lines: Iterator[str], delimiter: str, strict: bool) -> "csv._reader":
+def _split(lines: Iterator[str], delimiter: str, strict: bool) -> Any:
     if delimiter == " ":
         lines = (line.strip() + "\n" for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
@@ -144,7 +145,7 @@ def _find_header(text: str, wanted: Sequence[str]) -> tuple[str, int]:
                 row for row in _split(iter(top[skip:]), delimiter, False) if "".join(row).strip()
             )
             try:
-                row, after = next(rows, []), next(rows, [])
+                row, after = (list(islice(rows, 2)) + [[], []])[:2]
             except csv.Error:
                 continue
             shown, filled = len(names & set(map(normal, row))), sum(map(bool, row))
