@@ -62,7 +62,7 @@ def estimate(
     X = d.X
     if predict:
         table = read_table(predict, [covariate.name for covariate in d.covariates], encoding)
-        X, notes = encode_new(table, d.covariates)
+        X, notes = encode_new(table, d)
         d.warnings.extend(f"In {predict.name}, {note}." for note in notes)
     out.mkdir(parents=True, exist_ok=True)
     _describe(file, d, base)
@@ -83,7 +83,8 @@ def estimate(
     )
     print(_averages(contrasts), verdict, sep="\n\n")
     counts = ", ".join(f"{arm!r} for {np.sum(best == j):,}" for j, arm in enumerate(d.arms))
-    print(f"Recommended, for the {'lowest' if minimize else 'highest'} outcome: {counts}.")
+    aim = "lowest outcome" if minimize else "highest outcome (--minimize turns this round)"
+    print(f"Recommended in {table.path.name}, for the {aim}: {counts}.")
     print(f"{_CAUSAL}\nSaved {results} ({len(X):,} rows) and {picture}")
 
 
@@ -94,11 +95,12 @@ def _describe(file: Path, d: Prepared, base: int) -> None:
         print(f"  {name:{width}}  {how}")
     print("\nArms:")
     for j, arm in enumerate(d.arms):
-        print(f"  {arm!r}: {np.sum(d.t == j):,} rows{' (the control)' if j == base else ''}")
+        print(
+            f"  {arm!r}: {np.sum(d.t == j):,} rows{' (the control; see --control)' if j == base else ''}"
+        )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        names = [label for covariate in d.covariates for label in covariate.labels]
-        check_overlap(d.X, t=np.array(d.arms, dtype=object)[d.t], names=names)
+        check_overlap(d.X, t=np.array(d.arms, dtype=object)[d.t], names=d.labels)
     print()
     for warning in [*d.warnings, *(found.message for found in caught)]:
         print(f"Warning: {warning}")

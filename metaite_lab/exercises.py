@@ -70,7 +70,7 @@ _EXERCISES = {
     "meta_slope": _Exercise(
         _arrays([6.0, 0.0, 0.25], [3.0, 1.0, 1.0], [4.0, 2.0, 0.5]),
         [3, 4, 0],
-        "The chain rule has two factors: the slope at θ', which is 2(θ' - c), and dθ'/dθ. "
+        "The chain rule has two factors: the slope at φ, which is 2(φ - c), and dφ/dθ. "
         "Leaving out the second is first-order MAML.",
     ),
     "maml_loss": _Exercise(
@@ -98,9 +98,9 @@ _EXERCISES = {
         "each arm first, and then over the arms.",
     ),
     "posterior_mean": _Exercise(
-        _arrays([[[2.0, 1.0], [1.0, 2.0]], [[1.0, 0.0]], [8.0, 0.0], 1.0]),
-        [[3]],
-        "Add the noise to the diagonal alone, with np.eye, and use np.linalg.solve.",
+        _arrays([[[1.0, 1.0], [1.0, 1.0]], [[1.0, 0.0], [1.0, 1.0], [0.0, 2.0]], [8.0, 0.0], 2.0]),
+        [[3, 2, -2]],
+        "`noise` is already a variance. Add it to the diagonal alone, with np.eye.",
     ),
 }
 
@@ -124,4 +124,5 @@ def check(answer: Callable[..., Any]) -> Verdict:
         return Verdict(False, f"Not yet: it raised {type(error).__name__}: {error}\nHint: {hint}")
     if found.shape == np.shape(expected) and np.allclose(found, expected):
         return Verdict(True, "Correct.")
-    return Verdict(False, f"Not yet.\nHint: {hint}")
+    gave, wanted = found.round(3).tolist(), np.round(np.array(expected, float), 3).tolist()
+    return Verdict(False, f"Not yet: the test cases gave {gave}, not {wanted}.\nHint: {hint}")

@@ -97,7 +97,9 @@ def _claim(study: Study, path: Path) -> None:
         if version != _FORMAT:
             raise ValueError(f"{record} has format {version}; this version reads {_FORMAT}.")
         for label in sorted(meanings.keys() & before.keys()):
-            for name, value in before[label].items():
+            # A model may gain a setting in a later version; that alone voids no result.
+            new = dict.fromkeys(meanings[label]) if label.startswith("data") else {}
+            for name, value in (new | before[label]).items():
                 if meanings[label].get(name) != value:
                     raise ValueError(
                         f"{path} holds results from other settings: {label} had {name}={value}, "

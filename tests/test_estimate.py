@@ -222,7 +222,8 @@ def test_yes_and_no_are_a_probability(run):
 
 def test_filled_cells_and_doubtful_columns_are_reported(run):
     said = run(text(added("weight", ["NA", "", 1, 9, *[5] * 36])))[1]
-    assert "2 missing filled with the median, 5" in said and "Warning" not in said
+    assert "2 missing ('', 'NA') filled with the median, 5" in said and "Warning" not in said
+    assert "Arm 'durg' has only 2 rows" in run(text().replace("drug", "durg", 2))[1]
     assert "'id' is a different whole number" in run(text(added("id", range(40))))[1]
     said = run(text(added("brand", ["a", "b", "c", "d"] * 10)))[1]
     assert "'brand' gives away who is in arm 'control'" in said
@@ -235,8 +236,11 @@ def test_new_rows_are_matched_by_column_name(run, tmp_path):
     new = tmp_path / "new.csv"
     new.write_text("name;DOSE;home town;age\nA;0,5;West;25\nB;;north;60\n")
     rows, said = run(text(), "--predict", str(new))
-    assert effects(rows) == approx([5, -2], abs=1e-6) and "'dose': 1 missing filled" in said
+    assert effects(rows) == approx([5, -2], abs=1e-6) and "'dose': 1 missing ('') filled" in said
     assert [(row[0], row[-1]) for row in rows[1:]] == [("A", "drug"), ("B", "control")]
+    assert "well outside" not in said
+    new.write_text("dose,home town,age\n0.5,west,450\n")
+    assert "'age' is well outside" in run(text(), "--predict", str(new))[1]
     new.write_text("dose,home town,age\n1,east,25\n")
     assert "'east' on line 2" in run(text(), "--predict", str(new))[1]
     new.write_text("dose,age\n1,25\n")

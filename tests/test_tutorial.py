@@ -21,7 +21,7 @@ MISTAKES = {
     "split_arm": ("rng.permutation(rows)", "rows"),
     "my_mmd2": ("2 * k(a, b)", "k(a, b)"),
     "balanced_error": ("[squares[t == arm].mean() for arm in np.unique(t)]", "squares"),
-    "posterior_mean": ("noise * np.eye(len(y))", "noise"),
+    "posterior_mean": ("noise * np.eye", "noise**2 * np.eye"),
 }
 
 
