@@ -78,9 +78,7 @@ def estimate(
     write_csv(results, _rows(table, d.arms, predicted, contrasts, best))
     plots.save(figure, picture)
 
-    print(
-        f"\nAverage effect on {outcome!r}, against {d.arms[base]!r}, over the rows of {file.name}:"
-    )
+    print(f"\nAverage effect on {outcome!r}, against {d.arms[base]!r}, in {file.name}:")
     print(_averages(contrasts), verdict, sep="\n\n")
     counts = ", ".join(f"{arm!r} for {np.sum(best == j):,}" for j, arm in enumerate(d.arms))
     aim = "lowest outcome" if minimize else "highest outcome (--minimize turns this round)"
@@ -95,9 +93,8 @@ def _describe(file: Path, d: Prepared, base: int) -> None:
         print(f"  {name:{width}}  {how}")
     print("\nArms:")
     for j, arm in enumerate(d.arms):
-        print(
-            f"  {arm!r}: {np.sum(d.t == j):,} rows{' (the control; see --control)' if j == base else ''}"
-        )
+        role = " (the control; see --control)" if j == base else ""
+        print(f"  {arm!r}: {np.sum(d.t == j):,} rows{role}")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         check_overlap(d.X, t=np.array(d.arms, dtype=object)[d.t], names=d.labels)
