@@ -73,7 +73,7 @@ def summary(values: Sequence[float], median: bool = True) -> str:
     if not len(values):
         return "-"
     size = max(abs(value) for value in values)
-    digits = 1 if size >= 100 else 2 if size >= 1 else 4
+    digits = 1 if size >= 100 else 2 if size >= 1 else 3 if size >= 0.1 else 4
     text = f"{np.mean(values):.{digits}f}"
     if len(values) > 1:
         text += f" ± {plots.standard_error(values):.{digits}f}"
