@@ -127,7 +127,7 @@ def test_mmd_tells_apart_two_sets_with_the_same_mean():
 
 def test_the_fast_inner_loop_gives_the_same_meta_gradient():
     rng = default_rng(0)
-    params = tree_map(np.float64, init_mlp(rng, [3, 4, 4, 1]))
+    params = tree_map(lambda w: w.astype(float), init_mlp(rng, [3, 4, 4, 1]))
     rows = rng.normal(size=(2, 5, 3)), rng.normal(size=(2, 5, 1)), rng.normal(size=(2, 6, 3))
 
     def meta_gradient(inner_loop):
