@@ -162,11 +162,11 @@ class TARNet(Estimator):
         checks = [held[arm[held] == j][:500] for j in np.unique(arm[held])]  # enough to rank steps
 
         def held_out_loss(params: Tree) -> float:
-            outs = (self._heads(params, self._represent(params, Z[r]))[arm[r[0]]] for r in checks)
-            pairs = zip(outs, checks, strict=True)
-            return sum(mean(row_loss(out[:, 0], y[r], self.binary_)) for out, r in pairs) / len(
-                checks
-            )
+            total = 0.0
+            for rows in checks:
+                out = self._heads(params, self._represent(params, Z[rows]))[arm[rows[0]], :, 0]
+                total += mean(row_loss(out, y[rows], self.binary_))
+            return total / len(checks)
 
         self._objective = nets.Objective(self.steps)
         self.params_, self.history_ = nets.train(

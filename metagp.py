@@ -9,7 +9,7 @@ The big arms pin down shared(x), so a rare arm's few rows need only tell how it 
 outcomes are regressed and clipped. Copy this file with nets.py and estimator.py.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from statistics import NormalDist
@@ -102,10 +102,12 @@ class _Posterior(NamedTuple):
     root: Array
 
 
-def _adapt(prior: Tree, Z: Array, arm: Array, y: Array, kept: Array) -> _Posterior:
+def _adapt(
+    prior: Tree, Z: Array, arm: Array, y: Array, kept: Array, kernel: Callable = _kernel
+) -> _Posterior:
     """Condition the prior on all rows: exactly, or through the `kept` rows if those are fewer."""
     known, noise = (Z[kept], arm[kept]), _noise(prior, arm)
-    K = _kernel(prior, *known, *known)
+    K = kernel(prior, *known, *known)
     if len(kept) == len(y):
         root = _inverse_root(K + np.diag(noise[kept])).T
         return _Posterior(prior, *known, root @ (y[kept] @ root), root)
@@ -115,7 +117,7 @@ def _adapt(prior: Tree, Z: Array, arm: Array, y: Array, kept: Array) -> _Posteri
     gram, moment = np.zeros(K.shape), np.zeros(len(K))
     for chunk in progress(-(-len(y) // 512), "adapting"):
         rows = slice(512 * chunk, 512 * (chunk + 1))
-        v = _kernel(prior, Z[rows], arm[rows], *known) / np.sqrt(noise[rows, None])
+        v = kernel(prior, Z[rows], arm[rows], *known) / np.sqrt(noise[rows, None])
         gram, moment = gram + v.T @ v, moment + v.T @ (y[rows] / np.sqrt(noise[rows]))
     strength, directions = np.linalg.eigh(whiten.T @ gram @ whiten)
     strength, basis = np.maximum(strength, 0), whiten @ directions
@@ -147,6 +149,17 @@ def _moments(post: _Posterior, Z: Array, signs: Array, average: bool) -> tuple[A
     return v @ post.weights, np.maximum(before - np.sum((v @ post.root) ** 2, axis=-1), 0)
 
 
+def _mixture_width(moments: Iterable[tuple[Array, Array]], alpha: float) -> Array:
+    """Half the width of an interval, from each member's mean and variance."""
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1 (0.05 gives 95%), but is {alpha}.")
+    means, variances = map(np.array, zip(*moments, strict=True))
+    # How far the members disagree shows how unsure the prior itself is. They share most of
+    # their rows, so they disagree less than fits to fresh samples would, by a known factor.
+    between = np.var(means, axis=0, ddof=1) * _BAG / (1 - _BAG) if len(means) > 1 else 0
+    return -NormalDist().inv_cdf(alpha / 2) * np.sqrt(np.mean(variances, axis=0) + between)
+
+
 @dataclass(eq=False, kw_only=True)
 class MetaGP(Estimator):
     """A mixture of `members` Gaussian processes, each with a prior learnt in `steps` episodes."""
@@ -157,22 +170,24 @@ class MetaGP(Estimator):
     episode_rows: int = 256
     exact_rows: int = 2000  # up to this many rows, adapting is exact
     inducing_rows: int = 600  # beyond, it goes through this many of them
+    _kernel, _beliefs = staticmethod(_kernel), staticmethod(_beliefs)  # a subclass may swap these
 
     def _learn_prior(self, Z: Array, arm: Array, y: Array, rng: Generator) -> Tree:
         """The outer loop: Adam on how surprising an episode's outcomes are under the prior."""
         arms = [rng.permutation(r)[: max(2, round(_BAG * len(r)))] for r in rows_by_arm(arm)]
-        beliefs, p = _beliefs(Z.shape[1], len(arms)), Z.shape[1]
+        beliefs = self._beliefs(Z.shape[1], len(arms))
         start = _from_beliefs(beliefs, lambda centre, spread: centre)
         centres = flatten(start)[0]
         spreads = flatten(_from_beliefs(beliefs, lambda centre, spread: 0 * centre + spread))[0]
         # The score starts as a ridge regression within arms, scaled to deviation 1.
-        within = np.concatenate([Z[rows] - Z[rows].mean(0) for rows in arms])
+        p = len(start["w"])
+        within = np.concatenate([Z[rows, :p] - Z[rows, :p].mean(0) for rows in arms])
         w = np.linalg.solve(within.T @ within + 10 * np.eye(p), y[np.concatenate(arms)] @ within)
         vector, unflatten = flatten(start | {"w": w * p**0.5 / (np.std(within @ w) + 1e-9)})
 
         def loss(vector: Array, rows: Array) -> Array:
             prior, z, a = unflatten(vector), Z[rows], arm[rows]
-            K = _kernel(prior, z, a, z, a) + np.diag(_noise(prior, a))
+            K = self._kernel(prior, z, a, z, a) + np.diag(_noise(prior, a))
             return neg_log_likelihood(K, y[rows]) + np.sum(((vector - centres) / spreads) ** 2) / 2
 
         adam, losses = Adam(vector, betas=(0.9, 0.99)), self.history_["loss"]
@@ -190,7 +205,7 @@ class MetaGP(Estimator):
                 for _ in range(self.members):
                     prior = self._learn_prior(Z, arm, y, rng)
                     kept = _share_evenly(rng, rows_by_arm(arm), size)
-                    self._posteriors.append(_adapt(prior, Z, arm, y, kept))
+                    self._posteriors.append(_adapt(prior, Z, arm, y, kept, self._kernel))
         except (FloatingPointError, np.linalg.LinAlgError) as error:
             raise ValueError(f"The fit diverged ({error}). Lower lr.") from error
 
@@ -198,13 +213,7 @@ class MetaGP(Estimator):
         return sum(_means(post, Z) for post in self._posteriors) / len(self._posteriors)
 
     def _half_width(self, Z: Array, signs: Array, alpha: float, average: bool = False) -> Array:
-        if not 0 < alpha < 1:
-            raise ValueError(f"alpha must lie between 0 and 1 (0.05 gives 95%), but is {alpha}.")
-        found = np.array([_moments(post, Z, signs, average) for post in self._posteriors])
-        # How far the members disagree shows how unsure the prior itself is. They share most of
-        # their rows, so they disagree less than fits to fresh samples would, by a known factor.
-        between = np.var(found[:, 0], axis=0, ddof=1) * _BAG / (1 - _BAG) if len(found) > 1 else 0
-        return -NormalDist().inv_cdf(alpha / 2) * np.sqrt(np.mean(found[:, 1], axis=0) + between)
+        return _mixture_width((_moments(p, Z, signs, average) for p in self._posteriors), alpha)
 
     def _interval(self, centre: Array, X: Any, T0: Any, T1: Any, alpha: float) -> tuple[Any, Any]:
         """Bounds around each row's effect or, if `centre` is one number, around their average."""

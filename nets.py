@@ -220,10 +220,9 @@ class Adam:
         if not size < np.inf:
             return np.inf
         usual = float(numpy.sum(self.v)) / (1 - b2**self.count) if self.count else np.inf
-        g, self.count = (
-            g * (100 * usual / size) ** 0.5 if size > 100 * usual > 0 else g,
-            self.count + 1,
-        )
+        if size > 100 * usual > 0:
+            g = g * (100 * usual / size) ** 0.5
+        self.count += 1
         self.m, self.v = b1 * self.m + (1 - b1) * g, b2 * self.v + (1 - b2) * g * g
         rate = float(lr) * (1 - b2**self.count) ** 0.5 / (1 - b1**self.count)  # m and v began at 0
         # A weight that only decays would become subnormal, and those numbers compute very slowly.

@@ -132,9 +132,7 @@ def bars(ax: Any, found: Mapping[str, float], title: str, metric: str) -> Any:
 
 def study(ax: Any, path: str, data: str, metric: str, models: Sequence[str] = ()) -> Any:
     """Errors from a study's saved fits. `models` keeps the labels that start with one of them."""
-    found = Results(read_fits(path)).by_model(data, metric)
-    found = {
-        name: found[name] for start in models or [""] for name in found if name.startswith(start)
-    }
+    saved = Results(read_fits(path)).by_model(data, metric)
+    found = {m: saved[m] for start in models or [""] for m in saved if m.startswith(start)}
     repeats = max(map(len, found.values()))
     return plots.errors(ax, found, f"{data}, {repeats} repeats", METRICS[metric])
