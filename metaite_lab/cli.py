@@ -13,7 +13,7 @@ from typing import Any
 
 # Each command imports its own modules: numpy must not load before main has set its threads.
 
-_STUDIES = ["table2", "robustness", "ablation", "sensitivity"]
+_STUDIES = ["table2", "robustness", "ablation", "sensitivity", "dose"]
 
 
 def _whole_number(least: int) -> Callable[[str], int]:
@@ -95,11 +95,14 @@ def _reproduce(
 ) -> None:
     from metaite_lab import runner, studies
     from metaite_lab._reports import Results, publish, report
+    from metaite_lab.dose._report import report as dose_report
+    from metaite_lab.dose.study import dose_study
 
     if full_grid and study != "ablation":
         raise ValueError("--full-grid belongs to the ablation study alone.")
     options = {"repeats": repeats, "quick": quick} | ({"full_grid": True} if full_grid else {})
-    plan = getattr(studies, study)(**options)
+    make: Any = dose_study if study == "dose" else getattr(studies, study)
+    plan = make(**options)
     if jobs == 1:
         rows = runner.run(plan, out)
     else:
@@ -107,7 +110,8 @@ def _reproduce(
         with ProcessPoolExecutor(jobs, spawn, _end_with_parent) as pool:
             rows = runner.run(plan, out, pool)
     results = Results(rows)
-    print(publish(study, results, *report(study, results), out, quick))
+    tables, figure = dose_report(results) if study == "dose" else report(study, results)
+    print(publish(study, results, tables, figure, out, quick))
     print(f"\nSaved {study}.csv, {study}.md and {study}.png in {out}")
 
 

@@ -13,7 +13,12 @@ from metaite_lab._files import whole
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers do so in greyscale.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]
 _MARKERS = "os^Dv<>P"
-_OURS = {"MetaITE": 1, "MetaGP": 2, "MetaITE.paper": 3, "small paper": 3, "DoseGP": 2}
+_OURS = {
+    "MetaITE": 1,
+    "MetaGP": 2,
+    "MetaITE.paper": 3,
+    "small paper": 3,
+}
 
 
 def look(index: int) -> dict[str, Any]:
@@ -24,7 +29,7 @@ def look(index: int) -> dict[str, Any]:
 def method_look(name: str, others: int = 0) -> dict[str, Any]:
     """Our methods keep their look in every figure, and floors are grey."""
     floor = name in ("ZeroEffect", "ArmMeans") or name.startswith("floor")
-    return look(_OURS.get(name, 6 if floor else others))
+    return look(_OURS.get(name.removeprefix("Dose"), 6 if floor else others))
 
 
 def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Any]]:

@@ -1,0 +1,134 @@
+"""What all dose estimators share: the dose's checks and scale, and all that follows from a curve.
+
+An estimator writes `_fit` and `_predict`. Both see standardised covariates and outcomes, and doses
+s that run from 0 to 1 over the training range, on one scale for all arms.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.random import Generator
+
+from estimator import Array, Model, as_numbers, check_rows, rows_by_arm
+
+_Self = TypeVar("_Self", bound="DoseEstimator")
+_GRID_SIZE = 65
+
+
+class Recommendation(NamedTuple):
+    """Each row's best arm, and the dose of it; both (n,)."""
+
+    arm: Array
+    dose: Array
+
+
+@dataclass(eq=False, kw_only=True)
+class DoseEstimator(Model):
+    """The interface. After `fit`, `arms_` has the sorted labels and `doses_` the grid of curves."""
+
+    def _fit(self, Z: Array, arm: Array, s: Array, y: Array, rng: Generator) -> None:
+        raise NotImplementedError
+
+    def _predict(self, Z: Array, s: Array) -> Array:
+        """(n, k) standardised outcomes, or a logistic model's probabilities. s is (n,)."""
+        raise NotImplementedError
+
+    def _curves(self, Z: Array, grid: Array) -> Array:
+        """(n, k, g): the same at every dose of a grid."""
+        return np.stack([self._predict(Z, np.full(len(Z), s)) for s in grid], axis=-1)
+
+    def fit(self: _Self, X: Any, *, t: Any, dose: Any, y: Any) -> _Self:
+        """Learn from covariates (n, p), arms (n,), doses (n,) in any one unit, and outcomes (n,)."""
+
+        def fit(Z: Array, arm: Array, outcome: Array, rng: Generator) -> None:
+            given = as_numbers(dose, "dose")
+            check_rows(X=X, t=t, dose=dose, y=y)
+            if given.min() == given.max():
+                raise ValueError(f"Every dose is {given[0]:g}; a curve needs doses that differ.")
+            self.doses_ = np.linspace(given.min(), given.max(), _GRID_SIZE)
+            self._seen = np.array([[given[r].min(), given[r].max()] for r in rows_by_arm(arm)])
+            for label, (low, high) in zip(self.arms_.tolist(), self._seen, strict=True):
+                if 0 < high - low < 0.1 * np.ptp(given):
+                    warnings.warn(
+                        f"Arm {label!r} has doses from {low:g} to {high:g} alone, too little of "
+                        "the whole range to show a curve. If the arms have scales of their own, "
+                        "give each dose as a share of that arm's usual dose.",
+                        stacklevel=4,
+                    )
+            self._fit(Z, arm, self._scaled(given), outcome, rng)
+
+        return self._fit_with(fit, X, t, y)
+
+    def predict(self, X: Any, *, dose: Any) -> Array:
+        """(n, k): each row's expected outcome under every arm, at one dose or at one a row."""
+        table, doses = self._rows_and_doses(X, dose)
+        self._warn_if_unseen(doses)
+        return self._outcomes(self._in_chunks(self._predict, table, self._scaled(doses)))
+
+    def curves(self, X: Any, *, doses: Any = None) -> Array:
+        """(n, k, g): each row's curve under every arm, at the g `doses`; by default at `doses_`."""
+        table, grid = self._table(X), self._grid(doses)
+        self._warn_if_unseen(grid)
+        return self._in_chunks(lambda Z: self._outcomes(self._curves(Z, self._scaled(grid))), table)
+
+    def recommend(self, X: Any, *, maximize: bool = True) -> Recommendation:
+        """Each row's best arm and dose. An arm is only offered within the doses that it had."""
+        table = self._table(X)
+        grid = np.union1d(self.doses_, self._seen)
+        allowed = (self._seen[:, :1] <= grid) & (grid <= self._seen[:, 1:])
+
+        def best(Z: Array) -> Array:
+            worth = self._outcomes(self._curves(Z, self._scaled(grid))) * (1 if maximize else -1)
+            worth = np.where(allowed, worth, -np.inf).reshape(len(Z), -1)
+            return np.column_stack([worth.argmax(1), worth.max(1)])  # the worth is checked for NaN
+
+        arm, at = np.divmod(self._in_chunks(best, table)[:, 0].astype(int), len(grid))
+        return Recommendation(self.arms_[arm], grid[at])
+
+    def score(self, X: Any, *, t: Any, dose: Any, y: Any) -> float:
+        """Minus the mean squared error on observed outcomes, each arm counting equally."""
+        table, doses = self._rows_and_doses(X, dose)
+        predicted = self._in_chunks(self._predict, table, self._scaled(doses))
+        score = self._score(self._outcomes(predicted), t, y)
+        check_rows(X=X, t=t, y=y)
+        return score
+
+    def _scaled(self, doses: Array) -> Array:
+        return (doses - self.doses_[0]) / (self.doses_[-1] - self.doses_[0])
+
+    def _rows_and_doses(self, X: Any, dose: Any) -> tuple[Array, Array]:
+        table = self._table(X)
+        if np.ndim(dose) == 0:
+            return table, np.repeat(as_numbers([dose], "dose"), len(table))
+        doses = as_numbers(dose, "dose")
+        check_rows(X=X, dose=dose)
+        return table, doses
+
+    def _grid(self, doses: Any) -> Array:
+        if doses is None:
+            return self.doses_
+        if np.size(doses) == 0:
+            raise ValueError("doses is empty. Give one or more, or leave it out.")
+        return as_numbers(doses if np.ndim(doses) else [doses], "doses")
+
+    def _warn_if_unseen(self, doses: Array) -> None:
+        """Of any dose beyond the training range, or well beyond the doses of one arm."""
+        low, high = self.doses_[[0, -1]]
+        ranges = [("the training range", low, high, 1e-9)]
+        # Chance leaves a gap at each end of an arm's doses. An arm always at 0 is a control.
+        ranges += [
+            (f"those of arm {label!r}", *ends, 0.25)
+            for label, ends in zip(self.arms_.tolist(), self._seen, strict=True)
+            if ends.any()
+        ]
+        for name, first, last, slack in ranges:
+            beyond = np.maximum(first - doses, doses - last)
+            if beyond.max() > slack * (high - low):
+                warnings.warn(
+                    f"The dose {doses[beyond.argmax()]:g} is outside {name}, {first:g} to "
+                    f"{last:g}. The answer there is extrapolated.",
+                    stacklevel=3,
+                )
+                return

@@ -1,0 +1,192 @@
+"""Four networks that differ only in where the arm and the dose come in.
+
+DoseMLP      net(x, arm, s)
+DoseTARNet   head[arm](Φ(x, s))
+DRNet        head[arm, range of s](block[arm](Φ(x)), s)
+FlatDRNet    head[arm, range of s](block[arm, range of s](Φ(x)), s)
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import autograd.numpy as np
+from autograd.extend import defvjp_argnums, primitive
+from numpy.random import Generator
+
+import nets
+from estimator import hold_out
+from metaite_lab.dose._base import DoseEstimator
+from nets import Array, Params, Tree, elu, hidden, init_mlp, mlp
+
+
+def _routed(layers: Params, h: Array, route: Array) -> Array:
+    """Hidden layers, of which there is a stack of copies. Row i takes copy route[i]."""
+    for W, b in layers:
+        h = elu(_routed_dense(h, W, b, route))
+    return h
+
+
+def _with_dose(h: Array, s: Array) -> Array:
+    return np.concatenate([h, 2 * s[:, None] - 1], axis=1)
+
+
+def _copies(layers: Params, count: int) -> Params:
+    """The copies start equal, so they come to differ only where their rows ask for it."""
+    return nets.tree_map(lambda w: np.tile(w, (count, 1, 1)), layers)
+
+
+@dataclass(eq=False, kw_only=True)
+class _DoseNet(DoseEstimator):
+    """The training that the four share: plain batches, and the step that does best when held out."""
+
+    block: tuple[int, ...] = (48, 48)  # the widths of each block's layers
+    steps: int = 1000
+    lr: float = 0.003
+    batch_rows: int = 128
+    decay: float = 0.003
+    sparsity: float = 0.05
+    first_scale: float = 0.3
+    average: float = 0.1
+    held_out: float = 0.2
+    _logistic: ClassVar[bool] = True
+
+    def _init(self, rng: Generator, p: int, arm: Array, s: Array) -> Tree:
+        """Starting weights, as {name: layers}. "first" is the block that reads x."""
+        raise NotImplementedError
+
+    def _forward(self, params: Tree, x: Array, arm: Array, s: Array) -> Array:
+        """(n, 1): each row's outcome, or its logit, under its arm and dose."""
+        raise NotImplementedError
+
+    def _first(self, rng: Generator, inputs: int) -> Params:
+        return init_mlp(rng, [inputs, *self.block], first_scale=self.first_scale)
+
+    def _fit(self, Z: Array, arm: Array, s: Array, y: Array, rng: Generator) -> None:
+        if self.held_out >= 1:
+            raise ValueError(f"held_out must be a share below 1, but is {self.held_out}.")
+        Z, s, y = Z.astype("f"), s.astype("f"), y.astype("f")[:, None]
+        train, held = hold_out(rng, arm, self.held_out)
+        held, objective = rng.permutation(held)[:2000], nets.Objective(self.steps)
+
+        def factual(params: Tree, rows: Array) -> Array:
+            out = self._forward(params, Z[rows], arm[rows], s[rows])
+            return nets.mean(nets.row_loss(out, y[rows], self.binary_))
+
+        def loss(params: Tree, rows: Array) -> Array:
+            layers = [
+                layer for name in sorted(params, key="first".__ne__) for layer in params[name]
+            ]
+            penalty = nets.weight_penalty(layers, self.decay, self.sparsity)
+            return objective(factual(params, rows), penalty)
+
+        self.params_, self.history_ = nets.train(
+            loss,
+            self._init(rng, Z.shape[1], arm[train], s[train]),
+            lambda _: rng.choice(train, self.batch_rows),
+            steps=self.steps,
+            lr=self.lr,
+            average=self.average,
+            held_out=(lambda params: factual(params, held)) if len(held) else None,
+        )
+        self.history_["fit"] = objective.fits
+
+    def _predict(self, Z: Array, s: Array) -> Array:
+        Z, s, arms = Z.astype("f"), s.astype("f"), range(len(self.arms_))
+        out = np.hstack([self._forward(self.params_, Z, np.full(len(Z), j), s) for j in arms])
+        return nets.sigmoid(out.astype(float)) if self.binary_ else out.astype(float)
+
+
+class DoseMLP(_DoseNet):
+    """One network reads the covariates, the arm and the dose. Nothing belongs to an arm."""
+
+    def _init(self, rng: Generator, p: int, arm: Array, s: Array) -> Tree:
+        first = self._first(rng, p + len(self.arms_) + 1)
+        return {"first": first, "head": init_mlp(rng, [self.block[-1], *self.block, 1])}
+
+    def _forward(self, params: Tree, x: Array, arm: Array, s: Array) -> Array:
+        x = np.hstack([x, np.eye(len(self.arms_), dtype="f")[arm]])
+        return mlp(params["head"], hidden(params["first"], _with_dose(x, s)))
+
+
+class DoseTARNet(_DoseNet):
+    """A head for each arm. The dose is one more covariate, and is easily lost among many."""
+
+    def _init(self, rng: Generator, p: int, arm: Array, s: Array) -> Tree:
+        first, head = self._first(rng, p + 1), init_mlp(rng, [self.block[-1], *self.block, 1])
+        return {"first": first, "heads": _copies(head, len(self.arms_))}
+
+    def _forward(self, params: Tree, x: Array, arm: Array, s: Array) -> Array:
+        phi = hidden(params["first"], _with_dose(x, s))
+        return _routed_dense(_routed(params["heads"][:-1], phi, arm), *params["heads"][-1], arm)
+
+
+@dataclass(eq=False, kw_only=True)
+class DRNet(_DoseNet):
+    """A block for each arm, then a head for each of its dose `ranges` (Schwab et al. 2020).
+
+    The dose cannot get lost: it picks the head, and each of the head's layers is given it again.
+    Nothing joins neighbouring heads, so a curve may jump where two ranges meet.
+    """
+
+    ranges: int = 5
+    _block_per_range: ClassVar[bool] = False
+
+    def _range(self, s: Array) -> Array:
+        return np.clip(np.floor(self.ranges * s), 0, self.ranges - 1).astype(int)
+
+    def _init(self, rng: Generator, p: int, arm: Array, s: Array) -> Tree:
+        k, every, width = len(self.arms_), np.arange(self.ranges), self.block[-1]
+        # A range in which an arm has no rows borrows the nearest head of that arm that has some.
+        seen = [np.unique(self._range(s[arm == j])) for j in range(k)]
+        nearest = [own[np.abs(own - every[:, None]).argmin(1)] for own in seen]
+        self._head_of = np.array(nearest) + self.ranges * np.arange(k)[:, None]
+        first, block = self._first(rng, p), init_mlp(rng, [width, *self.block])
+        sizes = zip([width, *self.block], [*self.block, 1], strict=True)
+        head = [init_mlp(rng, [inputs + 1, outputs])[0] for inputs, outputs in sizes]
+        blocks = _copies(block, k * self.ranges if self._block_per_range else k)
+        return {"first": first, "blocks": blocks, "heads": _copies(head, k * self.ranges)}
+
+    def _forward(self, params: Tree, x: Array, arm: Array, s: Array) -> Array:
+        head = self._head_of[arm, self._range(s)]
+        h = hidden(params["first"], x)  # shared by all, and blind to the dose
+        h = _routed(params["blocks"], h, head if self._block_per_range else arm)
+        for layer in params["heads"][:-1]:
+            h = _routed([layer], _with_dose(h, s), head)
+        return _routed_dense(_with_dose(h, s), *params["heads"][-1], head)
+
+
+class FlatDRNet(DRNet):
+    """DRNet without its hierarchy: as deep, but an arm's dose ranges share nothing beyond Φ."""
+
+    _block_per_range: ClassVar[bool] = True
+
+
+def _groups(route: Array) -> list[tuple[int, Array]]:
+    order = np.argsort(route, kind="stable")
+    copies, starts = np.unique(route[order], return_index=True)
+    return [(c, order[a:b]) for c, a, b in zip(copies, starts, [*starts[1:], None], strict=True)]
+
+
+@primitive
+def _routed_dense(x: Array, W: Array, b: Array, route: Array) -> Array:
+    """x[i]·W[route[i]] + b[route[i]]. As one operation, autograd need not trace every copy."""
+    out = b[route, 0]
+    for copy, rows in _groups(route):
+        out[rows] += x[rows] @ W[copy]
+    return out
+
+
+def _routed_dense_vjp(wanted: Any, out: Array, args: Any, _: Any) -> Callable[[Array], Any]:
+    def vjp(g: Array) -> list[Array]:
+        x, W, b, route = args
+        found = g_x, g_W, g_b = [np.zeros_like(part) for part in (x, W, b)]
+        for copy, rows in _groups(route):
+            part = g[rows]
+            g_x[rows], g_W[copy], g_b[copy] = part @ W[copy].T, x[rows].T @ part, part.sum(0)
+        return [found[i] for i in wanted]
+
+    return vjp
+
+
+defvjp_argnums(_routed_dense, _routed_dense_vjp)
