@@ -40,7 +40,7 @@ class DoseEstimator(Model):
         return np.stack([self._predict(Z, np.full(len(Z), s)) for s in grid], axis=-1)
 
     def fit(self: _Self, X: Any, *, t: Any, dose: Any, y: Any) -> _Self:
-        """Learn from covariates (n, p), arms (n,), doses (n,) in any one unit, and outcomes (n,)."""
+        """Learn from covariates (n, p), and n arms, doses (in any one unit) and outcomes."""
 
         def fit(Z: Array, arm: Array, outcome: Array, rng: Generator) -> None:
             given = as_numbers(dose, "dose")
@@ -116,7 +116,7 @@ class DoseEstimator(Model):
     def _warn_if_unseen(self, doses: Array) -> None:
         """Of any dose beyond the training range, or well beyond the doses of one arm."""
         low, high = self.doses_[[0, -1]]
-        ranges = [("the training range", low, high, 1e-9)]
+        ranges: list[Any] = [("the training range", low, high, 1e-9)]
         # Chance leaves a gap at each end of an arm's doses. An arm always at 0 is a control.
         ranges += [
             (f"those of arm {label!r}", *ends, 0.25)

@@ -128,8 +128,9 @@ def _grow_forests(
     arms, w = _regression_forest(rng, X, np.eye(k)[arm, 1:], fewer, leaf_rows * k, dosed)
     effects = _Forest([], _products(w, r).mean(0))
     for _ in progress(trees, "growing causal trees"):
-        halves = np.array_split(rng.permutation(len(X))[: len(X) // 2], 2)
-        effects.trees.append(_honest_tree(rng, X, w, r[:, 0], *halves, leaf_rows * k, dosed))
+        splitting, filling = np.array_split(rng.permutation(len(X))[: len(X) // 2], 2)
+        tree = _honest_tree(rng, X, w, r[:, 0], splitting, filling, leaf_rows * k, dosed)
+        effects.trees.append(tree)
     return outcome, arms, effects
 
 

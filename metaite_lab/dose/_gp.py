@@ -46,8 +46,9 @@ def _kernel(prior: Tree, Z1: Array, i: Array, Z2: Array, j: Array) -> Array:
     return a * shared + b * own + c
 
 
-def _beliefs(columns: int, k: int) -> Tree:
-    beliefs = metagp._beliefs(columns - 1, k) | {"log_d": (np.full(k, -0.5), 0.5)}
+def _beliefs(p: int, k: int) -> Tree:
+    """p counts the dose's column."""
+    beliefs = metagp._beliefs(p - 1, k) | {"log_d": (np.full(k, -0.5), 0.5)}
     for part, log_q in (("shared", 1.5), ("own", np.full(k, 1.5))):
         beliefs[part] |= {"log_g": (-1.0, 1.4), "log_h": (0.0, 1.4), "log_q": (log_q, 0.7)}
     return beliefs

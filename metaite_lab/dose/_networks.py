@@ -38,7 +38,7 @@ def _copies(layers: Params, count: int) -> Params:
 
 @dataclass(eq=False, kw_only=True)
 class _DoseNet(DoseEstimator):
-    """The training that the four share: plain batches, and the step that does best when held out."""
+    """The training that the four share: plain batches, and the best step on held-out rows."""
 
     block: tuple[int, ...] = (48, 48)  # the widths of each block's layers
     steps: int = 1000
