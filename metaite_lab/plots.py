@@ -13,12 +13,7 @@ from metaite_lab._files import whole
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers do so in greyscale.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]
 _MARKERS = "os^Dv<>P"
-_OURS = {
-    "MetaITE": 1,
-    "MetaGP": 2,
-    "MetaITE.paper": 3,
-    "small paper": 3,
-}
+_OURS = {"MetaITE": 1, "MetaGP": 2, "GP": 2, "MetaITE.paper": 3, "small paper": 3}
 
 
 def look(index: int) -> dict[str, Any]:
@@ -68,7 +63,10 @@ def standard_error(values: Sequence[float]) -> float:
 
 
 def errors(ax: Any, found: Mapping[str, Sequence[float]], title: str, metric: str) -> Any:
-    """Each method's mean error ± one standard error. One far off the scale is written out."""
+    """Each method's mean error ± one standard error. One far off the scale is written out.
+
+    A method with fewer results than the others says so, since its mean is over other data.
+    """
     means = {name: float(np.mean(values)) for name, values in found.items() if len(values)}
     if means:
         low, middle = min(means.values()), float(np.median(list(means.values())))
@@ -80,9 +78,10 @@ def errors(ax: Any, found: Mapping[str, Sequence[float]], title: str, metric: st
         else:
             ax.errorbar(means[name], row, xerr=standard_error(values), **method_look(name))
     ax.locator_params(axis="x", nbins=5)
-    repeated = any(len(values) > 1 for values in found.values())
-    unit = f"{metric}, mean ± s.e." if repeated else metric
-    return label(name_rows(ax, list(found)), title, f"{unit} (lower is better)")
+    most = max(map(len, found.values()), default=0)
+    unit = f"{metric}, mean ± s.e." if most > 1 else metric
+    names = [f"{n} ({len(v)} of {most})" if len(v) < most else n for n, v in found.items()]
+    return label(name_rows(ax, names), title, f"{unit} (lower is better)")
 
 
 def sweep(ax: Any, x: Sequence[float], found: Mapping[str, Sequence[Sequence[float]]]) -> Any:

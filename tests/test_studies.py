@@ -14,7 +14,10 @@ from metaite import MetaITE
 from metaite_lab import studies
 from metaite_lab._reports import SMOKE, Results, publish, report, summary
 from metaite_lab.cli import main
+from metaite_lab.dose.study import dose_study
 from metaite_lab.runner import Source, Study, read_fits, run
+
+STUDIES = ["table2", "robustness", "ablation", "sensitivity", "dose"]
 
 
 def small(models, repeats=2, measure=studies._measure):
@@ -87,7 +90,7 @@ def test_a_killed_command_resumes_to_the_results_of_an_unbroken_one(tmp_path, ch
     assert figures(resumed) == figures(whole)
 
 
-@pytest.mark.parametrize("name", ["table2", "robustness", "ablation", "sensitivity"])
+@pytest.mark.parametrize("name", STUDIES)
 def test_a_quick_study_runs_offline_and_says_what_it_is(name, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("METAITE_DATA", str(tmp_path))
     assert main(["reproduce", name, "--quick", "--out", str(tmp_path)]) == 0
@@ -95,19 +98,20 @@ def test_a_quick_study_runs_offline_and_says_what_it_is(name, tmp_path, monkeypa
         "utf-8"
     )
     assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
-    rows = read_fits(tmp_path / f"{name}.csv")
-    assert all(row["rmse"] or "diverged" in row["error"] for row in rows)
-    assert sum(bool(row["rmse"]) for row in rows) > 0.9 * len(rows)
+    rows, metric = read_fits(tmp_path / f"{name}.csv"), "rmise" if name == "dose" else "rmse"
+    assert all(row[metric] or "diverged" in row["error"] for row in rows)
+    assert sum(bool(row[metric]) for row in rows) > 0.9 * len(rows)
     assert main(["reproduce", name, "--out", str(tmp_path)]) == 1  # a full run must not mix in
 
 
-@pytest.mark.parametrize("name", ["table2", "ablation"])
+@pytest.mark.parametrize("name", STUDIES)
 def test_the_saved_results_belong_to_todays_settings(name, root, tmp_path):
     for suffix in ("csv", "json"):
         shutil.copy(root / "docs" / "results" / f"{name}.{suffix}", tmp_path)
     saved = read_fits(tmp_path / f"{name}.csv")
-    fits = [(row["data"], row["model"], int(row["repeat"])) for row in saved]
-    assert run(getattr(studies, name)()._replace(fits=fits), tmp_path) == saved
+    study = dose_study() if name == "dose" else getattr(studies, name)()
+    assert [(row["data"], row["model"], int(row["repeat"])) for row in saved] == sorted(study.fits)
+    assert run(study._replace(fits=sorted(study.fits)), tmp_path) == saved
 
 
 def test_the_ablations_last_change_reaches_the_default():

@@ -1,0 +1,170 @@
+"""Each dose estimator's own idea, against planted curves, finite differences and closed forms."""
+
+import autograd.numpy as anp
+import numpy as np
+import pytest
+from autograd import grad
+from pytest import approx
+
+import metagp
+import nets
+from metaite_lab import dose
+from metaite_lab.dose import _forest, _gp, _networks
+
+
+def rows(n, p, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(n, p)), rng.integers(2, size=n), rng.permutation(np.linspace(0, 1, n))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        dose.DoseKNN(), dose.DoseForest(trees=30), dose.DoseMLP(steps=400),
+        dose.DoseTARNet(steps=400), dose.DRNet(steps=400), dose.FlatDRNet(steps=400),
+        dose.DoseMetaITE(steps=300), dose.DoseGP(members=1),
+    ],
+    ids=lambda model: type(model).__name__,
+)  # fmt: skip
+def test_every_model_finds_one_rising_and_one_falling_curve(model):
+    X, t, s = rows(1000, 2)
+    curves = model.fit(X, t=t, dose=s, y=np.where(t, 1 - s, s)).curves(X[:50], doses=[0.2, 0.8])
+    assert curves.mean(0) == approx(np.array([[0.2, 0.8], [0.8, 0.2]]), abs=0.07)
+
+
+def test_the_mlp_does_not_mix_up_the_arm_and_the_dose():
+    X, t, s = rows(500, 2)
+    model = dose.DoseMLP(steps=400).fit(X, t=t, dose=s, y=5 * t + s)
+    found = model.curves(X, doses=[0.1, 0.9]).mean(0)
+    assert found == approx(np.array([[0.1, 0.9], [5.1, 5.9]]), abs=0.1)
+
+
+def test_knn_keeps_the_dose_among_fifty_idle_covariates():
+    X, t, s = rows(2000, 50)
+
+    def rise(model):
+        return np.diff(model.fit(X, t=t, dose=s, y=10 * s).curves(X[:99], doses=[0.1, 0.9])).mean()
+
+    assert rise(dose.DoseKNN()) > 7 and rise(dose.DoseKNN(dose_weight=0.001)) < 3  # truly 8
+
+
+def started(model, arm=(0, 1) * 10, s=None):
+    """A network's starting weights, for two arms and three covariates."""
+    s = np.linspace(0, 1, len(arm)) if s is None else s
+    model.arms_ = np.arange(2)
+    return model._init(np.random.default_rng(0), 3, np.array(arm), np.array(s))
+
+
+def moved(model, params, arm, s):
+    """For each stack of copies, those that rows of one arm and dose would train."""
+    cell = np.ones((4, 3), "f"), np.full(4, arm), np.full(4, s, "f")
+    gradient = grad(lambda p: anp.sum(model._forward(p, *cell)))(params)
+    assert gradient.pop("first")[0][0].any()
+    return {name: list(np.flatnonzero(g[0][0].any(axis=(1, 2)))) for name, g in gradient.items()}
+
+
+@pytest.mark.parametrize(
+    "model, arm, s, expected",
+    [
+        (dose.DoseTARNet(), 0, 0.5, {"heads": [0]}),
+        (dose.DRNet(), 0, 0.0, {"blocks": [0], "heads": [0]}),
+        (dose.DRNet(), 0, 0.3, {"blocks": [0], "heads": [1]}),  # the same block
+        (dose.DRNet(), 1, 1.0, {"blocks": [1], "heads": [9]}),  # the top dose takes the last head
+        (dose.FlatDRNet(), 0, 0.0, {"blocks": [0], "heads": [0]}),
+        (dose.FlatDRNet(), 0, 0.3, {"blocks": [1], "heads": [1]}),  # a block of its own
+    ],
+)
+def test_a_row_trains_only_the_path_of_its_arm_and_dose(model, arm, s, expected):
+    assert moved(model, started(model), arm, s) == expected
+
+
+def test_a_range_without_rows_borrows_the_nearest_head_of_its_own_arm():
+    model = dose.DRNet()
+    params = started(model, arm=[0, 0, 1, 1], s=[0.1, 0.3, 0.5, 1.0])
+    assert moved(model, params, 0, 0.9)["heads"] == [1]
+    assert moved(model, params, 1, 0.1)["heads"] == [5 + 2]
+
+
+def test_drnet_follows_the_dose_inside_one_range():
+    X, t, s = rows(500, 2)
+    model = dose.DRNet(ranges=1, steps=400).fit(X, t=t, dose=s, y=s)
+    assert model.curves(X, doses=[0.3, 0.4]).mean((0, 1)) == approx([0.3, 0.4], abs=0.02)
+
+
+def test_routed_layers_match_a_loop_and_finite_differences(finite_differences):
+    rng, route = np.random.default_rng(0), np.array([2, 0, 2, 2, 0])  # copy 1 has no rows
+    x, W, b = parts = [rng.normal(size=shape) for shape in [(5, 3), (3, 3, 2), (3, 1, 2)]]
+    by_loop = [x[i] @ W[copy] + b[copy, 0] for i, copy in enumerate(route)]
+    assert _networks._routed_dense(x, W, b, route) == approx(np.array(by_loop))
+    vector, unflatten = nets.flatten(parts)
+
+    def f(vector):
+        return anp.sum(anp.sin(_networks._routed_dense(*unflatten(vector), route)))
+
+    assert grad(f)(vector) == approx(finite_differences(f, vector), abs=1e-6)
+
+
+def test_the_rows_that_fill_a_trees_leaves_cannot_move_its_splits():
+    X, t, _ = rows(400, 5)
+    w, halves = t[:, None] - 0.5, np.split(np.arange(400), 2)
+    r = w[:, 0] * np.sign(X[:, 0])
+
+    def grown(r):
+        tree, means = _forest._honest_tree(np.random.default_rng(0), X, w, r, *halves, least=10)
+        return list(tree.cut), means
+
+    (cuts, means), other = grown(r), w[:, 0] * np.sign(X[:, 1])
+    same_cuts, other_means = grown(np.append(r[:200], other[200:]))
+    assert same_cuts == cuts and not np.allclose(other_means, means)
+    assert grown(np.append(other[:200], r[200:]))[0] != cuts
+
+
+def test_the_forest_splits_where_the_effect_changes_and_not_where_the_outcome_does():
+    X, t, _ = rows(2000, 5)
+    model = dose.CausalForest(trees=30).fit(X, t=t, y=3 * X[:, 1] + 2 * t * np.sign(X[:, 0]))
+    outcome, _, effects = ([tree.column[0] for tree, _ in f.trees] for f in model._forests)
+    assert set(outcome) == {1} and set(effects) == {0}
+    assert model.effect([[-1, 0, 0, 0, 0], [1, 0, 0, 0, 0]]) == approx([-2, 2], abs=0.3)
+
+
+def test_the_forest_adjusts_for_confounding_with_three_arms():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 3))
+    t = np.digitize(X[:, 0] + rng.normal(0, 1.5, 3000), [-0.7, 0.7])
+    model = dose.CausalForest(trees=30).fit(X, t=t, y=2 * X[:, 0] + np.array([0, 1, -2])[t])
+    assert [model.ate(X, T1=1), model.ate(X, T1=2)] == approx([1, -2], abs=0.25)
+
+
+def test_the_dose_kernel_is_matern_five_halves():
+    r = 5**0.5 * 2 * 0.3
+    assert _gp._near(np.array([0.1]), np.array([0.1, 0.4]), np.log(2))[0] == approx(
+        [1, (1 + r + r**2 / 3) * np.exp(-r)]
+    )
+
+
+def test_dose_gp_gives_the_textbook_posterior_of_its_kernel():
+    X, t, s = rows(60, 3)
+    y = X[:, 0] * s + t * np.sin(6 * s) + np.random.default_rng(1).normal(0, 0.2, 60)
+    model = dose.DoseGP(members=1, steps=15).fit(X, t=t, dose=s, y=y)
+    prior, Z = model._posteriors[0].prior, (X - X.mean(0)) / X.std(0)
+    seen, (low, high) = (np.column_stack([Z, s]), t), model.curve_interval(X[:4], doses=0.3)
+    K = _gp._kernel(prior, *seen, *seen) + np.diag(metagp._noise(prior, t))
+    for arm in (0, 1):
+        new = np.column_stack([Z[:4], np.full(4, 0.3)]), np.full(4, arm)
+        across, among = _gp._kernel(prior, *new, *seen), _gp._kernel(prior, *new, *new)
+        mean = y.mean() + across @ np.linalg.solve(K, y - y.mean())
+        half = 1.959964 * y.std() * np.diag(among - across @ np.linalg.solve(K, across.T)) ** 0.5
+        assert model.predict(X[:4], dose=0.3)[:, arm] == approx(mean)
+        assert low[:, arm, 0] == approx(mean - half) and high[:, arm, 0] == approx(mean + half)
+
+
+def test_dose_gps_bands_cover_the_truth_and_widen_where_no_dose_was_given():
+    X, t, s = rows(300, 2)
+    kept = abs(s - 0.5) > 0.2
+    y = X[:, 0] + t + np.sin(6 * s) + np.random.default_rng(1).normal(0, 0.2, 300)
+    model = dose.DoseGP().fit(X[kept], t=t[kept], dose=s[kept], y=y[kept])
+    low, high = model.curve_interval(X[:40])
+    truth = X[:40, :1, None] + np.arange(2)[:, None] + np.sin(6 * model.doses_)
+    assert np.mean((low < truth) & (truth < high)) > 0.9
+    width = (high - low).mean((0, 1))
+    assert 1.5 * width[10] < width[32] < 2
