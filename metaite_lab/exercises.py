@@ -1,4 +1,4 @@
-"""The checks behind the tutorial's exercises. Each tries an answer on small, known cases."""
+"""The checks behind the notebooks' exercises. Each tries an answer on small, known cases."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -101,6 +101,18 @@ _EXERCISES = {
         _arrays([[[1.0, 1.0], [1.0, 1.0]], [[1.0, 0.0], [1.0, 1.0], [0.0, 2.0]], [8.0, 0.0], 2.0]),
         [[3, 2, -2]],
         "`noise` is already a variance. Add it to the diagonal alone, with np.eye.",
+    ),
+    "which_head": _Exercise(
+        _arrays([[0.0, 0.19, 0.39, 0.5, 1.0], 5], [[0.0, 0.3, 0.5, 0.9, 1.0], 2]),
+        [[0, 0, 1, 2, 4], [0, 0, 1, 1, 1]],
+        "Multiply first, and then round down: a dose below 1 that is made whole first is always 0. "
+        "The top dose belongs to the last range.",
+    ),
+    "best_pair": _Exercise(
+        _arrays([[[4, 4, 4], [0, 5, 1]], [10, 20, 40]], [[[1, 2, 9], [3, 3, 3]], [10, 20, 40]]),
+        [[1, 20], [0, 40]],
+        "Look for the highest point of all, and not for the arm that is best on average. Return "
+        "the dose itself, and not its place in the grid.",
     ),
 }
 
