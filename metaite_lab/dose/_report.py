@@ -38,10 +38,9 @@ def _losses(ax: Any, results: Results, name: str) -> None:
             loss = np.mean([np.array(row[column].split(), float) for row in fits], axis=0)
             done = 100 * np.arange(1, len(loss) + 1) / len(loss)
             shown = {"label": model} if style == "-" else {"marker": None}
-            ax.semilogy(done, loss, ls=style, ms=3, markevery=5, **plots.look(look) | shown)
-    ax.yaxis.set_major_formatter("{x:g}")
-    title = f"{name}: held out (solid), training (dotted)"
-    plots.label(ax, title, "% of the steps", "squared error of standardised y")
+            ax.plot(done, loss, ls=style, ms=3, markevery=5, **plots.look(look) | shown)
+    ax.set_ylim(0, 1.1)
+    plots.label(ax, f"{name}, loss", "% of the steps", "squared error of standardised y")
 
 
 def report(results: Results) -> tuple[list[str], Any]:
@@ -64,6 +63,6 @@ def report(results: Results) -> tuple[list[str], Any]:
     for ax, loss_ax, name in zip(axes, axes[len(results.data) :], results.data, strict=False):
         plots.errors(ax, results.by_model(name, "rmise"), name, "RMISE")
         _losses(loss_ax, results, name)
-    if axes[-1].lines:
-        axes[-1].legend(frameon=False)
+        if loss_ax.lines and name == results.data[0]:
+            loss_ax.legend(frameon=False, title="solid: held out; dotted: training", ncols=2)
     return [f"## {title}\n\n{markdown(table)}" for title, table in tables.items()], figure
