@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", required=True, **out)
     add("--quick", action="store_true", help="a smoke test on small simulated data")
     add("--jobs", type=_whole_number(1), default=1, metavar="N", help="worker processes")
-    add("--repeats", type=_whole_number(1), metavar="N", help="in place of the study's own number")
+    add("--repeats", type=_whole_number(1), metavar="N", help="default: 10, or 1 with --quick")
     add("--full-grid", action="store_true", help="ablation only: all 1,331 settings of μ, ε and γ")
     return parser
 

@@ -26,6 +26,12 @@ def test_the_example_finds_its_planted_effects(readme):
     assert list(names["model"].recommend(names["people"])) == ["old", "new"]
 
 
+def test_the_example_on_doses_finds_its_planted_peak(root):
+    names, page = {}, (root / "docs/doses.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert list(names["arm"]) == ["B"] and names["dose"] == approx([60], abs=6)
+
+
 @pytest.mark.parametrize(
     "module, cls", [("metaite", "MetaITE"), ("metagp", "MetaGP"), ("baselines", "TARNet")]
 )

@@ -55,4 +55,4 @@ def dose_study(*, repeats: int | None = None, quick: bool = False) -> Study:
         "floor: true average curve": _TrueAverage(),
     }
     models |= {make.__name__: make() for make in _MODELS}
-    return _study("dose", sources, models, repeats or (1 if quick else 10), quick, _measure)
+    return _study("dose", sources, models, repeats, quick, _measure)

@@ -1,0 +1,36 @@
+"""What share of the true curves lies inside DoseGP's 95% bands, over five seeds?
+
+    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/dose_coverage.py
+
+Every test row, arm and dose of the grid counts, whether or not the arm was given at that dose.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from metaite_lab.dose import DoseDataset, DoseGP, simulate_dose_custom, simulate_dose_news
+
+DATA: dict[str, Callable[..., DoseDataset]] = {
+    "News-4": partial(simulate_dose_news, 4),
+    "rare arms": partial(simulate_dose_news, 4, sizes=[None, 80, 80, 80]),
+    "custom": simulate_dose_custom,
+}
+
+
+def main() -> None:
+    warnings.filterwarnings("ignore", "The dose .* is outside")
+    for name, make in DATA.items():
+        shares = []
+        for seed in range(5):
+            d = make(seed=seed)
+            model = DoseGP(seed=seed).fit(d.X, t=d.t, dose=d.dose, y=d.y)
+            low, high = model.curve_interval(d.X_test, doses=d.doses)
+            shares.append(np.mean((low <= d.truth) & (d.truth <= high)))
+        print(f"{name}: {np.mean(shares):.2f}, from {min(shares):.2f} to {max(shares):.2f}")
+
+
+if __name__ == "__main__":
+    main()
