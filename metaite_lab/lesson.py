@@ -2,7 +2,7 @@
 
 import inspect
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -130,10 +130,10 @@ def bars(ax: Any, found: Mapping[str, float], title: str, metric: str) -> Any:
     return plots.errors(ax, {name: [value] for name, value in found.items()}, title, metric)
 
 
-def study(ax: Any, path: str, data: str, metric: str, models: Sequence[str] = ()) -> Any:
-    """Errors from a study's saved fits. `models` keeps the labels that start with one of them."""
+def study(ax: Any, path: str, data: str, metric: str, models: Iterable[str]) -> Any:
+    """The errors of `models`, from the top down, in a study's saved fits."""
     saved = Results(read_fits(path)).by_model(data, metric)
-    found = {m: saved[m] for start in models or [""] for m in saved if m.startswith(start)}
+    found = {model: saved[model] for model in models}
     repeats = max(map(len, found.values()))
     return plots.errors(ax, found, f"{data}, {repeats} repeats", METRICS[metric])
 
