@@ -136,6 +136,7 @@ class Model:
     # deviations out, and one such row makes a gradient step diverge.
     _clip: ClassVar[float] = 4.0
     _logistic: ClassVar[bool] = False  # True keeps a binary y as 0 and 1, for cross-entropy
+    _one_arm: ClassVar[bool] = False  # True accepts a single arm, where doses can be compared
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The settings, by name."""
@@ -160,7 +161,7 @@ class Model:
         table, (arms, arm), outcome = as_table(X), as_labels(t), as_numbers(y, "y")
         check_rows(X=X, t=t, y=y)
         for label, size in zip(arms.tolist(), np.bincount(arm), strict=True):
-            if len(arms) < 2:
+            if len(arms) < 2 and not self._one_arm:
                 raise ValueError(f"All {size} rows are in arm {label!r}; an effect needs 2 arms.")
             if size < 2:
                 raise ValueError(

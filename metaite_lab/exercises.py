@@ -105,11 +105,11 @@ _EXERCISES = {
     "which_head": _Exercise(
         _arrays([[0.0, 0.19, 0.39, 0.5, 1.0], 5], [[0.0, 0.3, 0.5, 0.9, 1.0], 2]),
         [[0, 0, 1, 2, 4], [0, 0, 1, 1, 1]],
-        "Multiply first, and then round down: a dose below 1 that is made whole first is always 0. "
-        "The top dose belongs to the last range.",
+        "Multiply by `ranges`, and then round down. Mind the dose 1: it belongs to the last range, "
+        "and not to one beyond it.",
     ),
     "best_pair": _Exercise(
-        _arrays([[[4, 4, 4], [0, 5, 1]], [10, 20, 40]], [[[1, 2, 9], [3, 3, 3]], [10, 20, 40]]),
+        _arrays([[[4, 3, 4], [0, 5, 4.5]], [10, 20, 40]], [[[1, 2, 9], [3, 3, 3]], [10, 20, 40]]),
         [[1, 20], [0, 40]],
         "Look for the highest point of all, and not for the arm that is best on average. Return "
         "the dose itself, and not its place in the grid.",

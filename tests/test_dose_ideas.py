@@ -17,7 +17,7 @@ def rows(n, p, seed=0):
     return rng.normal(size=(n, p)), rng.integers(2, size=n), rng.permutation(np.linspace(0, 1, n))
 
 
-@pytest.mark.parametrize(
+every_model = pytest.mark.parametrize(
     "model",
     [
         dose.DoseKNN(), dose.DoseForest(trees=30), dose.DoseMLP(steps=400),
@@ -26,10 +26,36 @@ def rows(n, p, seed=0):
     ],
     ids=lambda model: type(model).__name__,
 )  # fmt: skip
+
+
+@every_model
 def test_every_model_finds_one_rising_and_one_falling_curve(model):
     X, t, s = rows(1000, 2)
     curves = model.fit(X, t=t, dose=s, y=np.where(t, 1 - s, s)).curves(X[:50], doses=[0.2, 0.8])
     assert curves.mean(0) == approx(np.array([[0.2, 0.8], [0.8, 0.2]]), abs=0.07)
+
+
+@every_model
+def test_every_model_finds_the_curve_of_a_single_drug(model):
+    X, _, s = rows(500, 2)
+    curves = model.fit(X, t=["A"] * 500, dose=s, y=s).curves(X[:50], doses=[0.2, 0.8])
+    assert curves.mean(0) == approx(np.array([[0.2, 0.8]]), abs=0.07)
+
+
+@every_model
+def test_a_placebo_does_not_borrow_the_drugs_curve(model):
+    X, _, _ = rows(500, 2)
+    mg = np.resize([0, 10, 20, 40, 80], 500)
+    model.fit(X, t=np.where(mg, "drug", "placebo"), dose=mg, y=np.minimum(mg, 40) / 10)
+    assert model.predict(X, dose=80).mean(0) == approx([4, 0], abs=0.4)
+
+
+def test_the_forest_cuts_halfway_between_doses_and_recommends_one_that_was_given():
+    X, t, _ = rows(300, 2)
+    mg = np.resize([10, 20, 100], 300)
+    model = dose.DoseForest(trees=10).fit(X, t=t, dose=mg, y=mg)
+    assert model.curves(X, doses=[55, 65]).mean((0, 1)) == approx([20, 100], abs=1)
+    assert set(model.recommend(X[:20]).dose) == {100}
 
 
 def test_the_mlp_does_not_mix_up_the_arm_and_the_dose():

@@ -42,9 +42,9 @@ def test_predict_curves_and_recommend_agree(model, trial):
     assert model.curves(X, doses=[50, 10]) == approx(curves[:, :, [64, 0]], abs=1e-4)
     own = 9 * np.arange(7)
     assert model.predict(X, dose=model.doses_[own]) == approx(curves[range(7), :, own], abs=1e-4)
-    for choice, pick in [(best, np.max), (model.recommend(X, maximize=False), np.min)]:
+    for choice, sign in [(best, 1), (model.recommend(X, maximize=False), -1)]:
         worth = model.predict(X, dose=choice.dose)[range(7), (choice.arm == "zinc") * 1]
-        assert worth == approx(pick(curves, axis=(1, 2)), abs=1e-4)
+        assert (sign * worth >= np.max(sign * curves, axis=(1, 2)) - 1e-4).all()
 
 
 def test_the_units_of_doses_and_outcomes_do_not_matter(model, trial):
@@ -75,10 +75,21 @@ def test_a_pickle_and_a_refitted_clone_answer_as_before(model, trial):
         assert np.array_equal(copy.predict(trial["X"], dose=20), before)
 
 
-def test_an_arm_of_two_rows_and_a_control_at_dose_zero_can_be_fitted(model, trial):
+def test_a_placebo_of_two_rows_is_taken_at_dose_zero_whatever_is_asked(model, trial):
     trial["t"][:2], trial["dose"][:2] = "none", 0
     curves = model.fit(**trial).curves(trial["X"][:3], doses=[20, 30])
     assert curves.shape == (3, 3, 2) and np.isfinite(curves).all()
+    assert np.array_equal(curves[:, 1, 0], curves[:, 1, 1])
+    at_doses = model.predict(trial["X"][:3], dose=[10, 30, 50])[:, 1]
+    assert at_doses == approx(curves[:, 1, 0], abs=1e-4)
+
+
+def test_a_comparator_at_one_dose_is_taken_at_that_dose_and_fit_says_so(trial):
+    zinc = trial["t"] == "zinc"
+    trial["dose"][zinc] = 20
+    with pytest.warns(UserWarning, match="Arm 'zinc' always had the dose 20"):
+        model = dose.DoseGP(members=1).fit(**trial | {"y": trial["dose"]})
+    assert model.curves(trial["X"][:1])[0, 1] == approx(np.full(65, 20), abs=0.5)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +104,7 @@ def test_an_arm_of_two_rows_and_a_control_at_dose_zero_can_be_fitted(model, tria
             {"dose": pd.Series(range(120))[::-1], "y": pd.Series(range(120))},
             "indexes of dose and y",
         ),
+        ({"X": pd.DataFrame({"mg": range(120)}), "dose": range(120)}, "'mg' of X is the dose"),
         ({"t": ["a"] + ["b"] * 119}, "Arm 'a' has 1 row"),
     ],
 )
@@ -130,6 +142,21 @@ def test_arms_on_scales_of_their_own_get_a_warning(trial):
     trial["dose"][trial["t"] == "zinc"] /= 100
     with pytest.warns(UserWarning, match="Arm 'zinc' has doses from 0.1 to 0.5 alone"):
         dose.DoseKNN().fit(**trial)
+
+
+@pytest.mark.parametrize("stray, ends", [(5000, "10 to 5000"), (-999, "-999 to 50")])
+def test_a_stray_dose_is_blamed_on_its_own_arm_alone(trial, stray, ends):
+    trial["dose"][4] = stray
+    with pytest.warns(UserWarning, match=f"Arm 'zinc' has doses from {ends}, .* a typo") as caught:
+        dose.DoseKNN().fit(**trial)
+    assert len(caught) == 1 and caught[0].filename == __file__
+
+
+def test_doses_that_rise_by_factors_get_advice_and_each_can_be_recommended(trial):
+    mg = np.resize([1, 3, 10, 30, 100, 300, 1000], 120)  # the even grid goes from 1 to 16.6
+    with pytest.warns(UserWarning, match="give their logarithm"):
+        model = dose.DoseKNN(neighbours=3).fit(np.zeros(120), t=trial["t"], dose=mg, y=mg == 10)
+    assert model.recommend([0]).dose == [10]
 
 
 def test_the_score_is_minus_the_squared_error_with_each_arm_counting_equally():

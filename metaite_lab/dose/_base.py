@@ -1,17 +1,19 @@
 """What all dose estimators share: the dose's checks and scale, and all that follows from a curve.
 
 An estimator writes `_fit` and `_predict`. Both see standardised covariates and outcomes, and doses
-s that run from 0 to 1 over the training range, on one scale for all arms.
+s that run from 0 to 1 over the training range, on one scale for all arms. An arm that always had
+the same dose, such as a placebo, has no curve: whatever dose is asked for, it is taken at its own.
 """
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.random import Generator
 
-from estimator import Array, Model, as_numbers, check_rows, rows_by_arm
+from estimator import Array, Model, as_numbers, as_table, check_rows, rows_by_arm
 
 _Self = TypeVar("_Self", bound="DoseEstimator")
 _GRID_SIZE = 65
@@ -27,6 +29,8 @@ class Recommendation(NamedTuple):
 @dataclass(eq=False, kw_only=True)
 class DoseEstimator(Model):
     """The interface. After `fit`, `arms_` has the sorted labels and `doses_` the grid of curves."""
+
+    _one_arm: ClassVar[bool] = True
 
     def _fit(self, Z: Array, arm: Array, s: Array, y: Array, rng: Generator) -> None:
         raise NotImplementedError
@@ -45,18 +49,12 @@ class DoseEstimator(Model):
         def fit(Z: Array, arm: Array, outcome: Array, rng: Generator) -> None:
             given = as_numbers(dose, "dose")
             check_rows(X=X, t=t, dose=dose, y=y)
-            if given.min() == given.max():
-                raise ValueError(f"Every dose is {given[0]:g}; a curve needs doses that differ.")
+            by_arm = [np.unique(given[rows]) for rows in rows_by_arm(arm)]
+            _check_doses(X, given, dict(zip(self.arms_.tolist(), by_arm, strict=True)))
             self.doses_ = np.linspace(given.min(), given.max(), _GRID_SIZE)
-            self._seen = np.array([[given[r].min(), given[r].max()] for r in rows_by_arm(arm)])
-            for label, (low, high) in zip(self.arms_.tolist(), self._seen, strict=True):
-                if 0 < high - low < 0.1 * np.ptp(given):
-                    warnings.warn(
-                        f"Arm {label!r} has doses from {low:g} to {high:g} alone, too little of "
-                        "the whole range to show a curve. If the arms have scales of their own, "
-                        "give each dose as a share of that arm's usual dose.",
-                        stacklevel=4,
-                    )
+            self._seen = np.array([own[[0, -1]] for own in by_arm])
+            self._fixed = np.array([len(own) == 1 for own in by_arm])
+            self._levels = np.quantile(np.unique(given), self._scaled(self.doses_), method="lower")
             self._fit(Z, arm, self._scaled(given), outcome, rng)
 
         return self._fit_with(fit, X, t, y)
@@ -65,22 +63,23 @@ class DoseEstimator(Model):
         """(n, k): each row's expected outcome under every arm, at one dose or at one a row."""
         table, doses = self._rows_and_doses(X, dose)
         self._warn_if_unseen(doses)
-        return self._outcomes(self._in_chunks(self._predict, table, self._scaled(doses)))
+        return self._outcomes(self._in_chunks(self._at_doses, table, self._scaled(doses)))
 
     def curves(self, X: Any, *, doses: Any = None) -> Array:
         """(n, k, g): each row's curve under every arm, at the g `doses`; by default at `doses_`."""
         table, grid = self._table(X), self._grid(doses)
         self._warn_if_unseen(grid)
-        return self._in_chunks(lambda Z: self._outcomes(self._curves(Z, self._scaled(grid))), table)
+        return self._in_chunks(lambda Z: self._at_grid(self._curves, Z, grid), table)
 
     def recommend(self, X: Any, *, maximize: bool = True) -> Recommendation:
         """Each row's best arm and dose. An arm is only offered within the doses that it had."""
         table = self._table(X)
-        grid = np.union1d(self.doses_, self._seen)
+        given = np.union1d(self._levels, self._seen)  # these come first, and so win a tie
+        grid = np.append(given, np.setdiff1d(self.doses_, given))
         allowed = (self._seen[:, :1] <= grid) & (grid <= self._seen[:, 1:])
 
         def best(Z: Array) -> Array:
-            worth = self._outcomes(self._curves(Z, self._scaled(grid))) * (1 if maximize else -1)
+            worth = self._at_grid(self._curves, Z, grid) * (1 if maximize else -1)
             worth = np.where(allowed, worth, -np.inf).reshape(len(Z), -1)
             return np.column_stack([worth.argmax(1), worth.max(1)])  # the worth is checked for NaN
 
@@ -90,10 +89,24 @@ class DoseEstimator(Model):
     def score(self, X: Any, *, t: Any, dose: Any, y: Any) -> float:
         """Minus the mean squared error on observed outcomes, each arm counting equally."""
         table, doses = self._rows_and_doses(X, dose)
-        predicted = self._in_chunks(self._predict, table, self._scaled(doses))
+        predicted = self._in_chunks(self._at_doses, table, self._scaled(doses))
         score = self._score(self._outcomes(predicted), t, y)
         check_rows(X=X, t=t, y=y)
         return score
+
+    def _at_doses(self, Z: Array, s: Array) -> Array:
+        """`_predict`, with each arm that has one dose taken at that dose."""
+        found = self._predict(Z, s)
+        for j in np.flatnonzero(self._fixed):
+            found[:, j] = self._predict(Z, np.full(len(Z), self._scaled(self._seen[j, 0])))[:, j]
+        return found
+
+    def _at_grid(self, curves: Callable[[Array, Array], Array], Z: Array, grid: Array) -> Array:
+        """The same for curves(Z, s), which is (..., k, g), to and from the user's units."""
+        found = curves(Z, self._scaled(np.append(grid, self._seen[self._fixed, 0])))
+        for place, j in enumerate(np.flatnonzero(self._fixed), len(grid)):
+            found[..., j, :] = found[..., j, [place]]
+        return self._outcomes(found[..., : len(grid)])
 
     def _scaled(self, doses: Array) -> Array:
         return (doses - self.doses_[0]) / (self.doses_[-1] - self.doses_[0])
@@ -117,11 +130,11 @@ class DoseEstimator(Model):
         """Of any dose beyond the training range, or well beyond the doses of one arm."""
         low, high = self.doses_[[0, -1]]
         ranges: list[Any] = [("the training range", low, high, 1e-9)]
-        # Chance leaves a gap at each end of an arm's doses. An arm always at 0 is a control.
+        # Chance leaves a gap at each end of an arm's doses.
         ranges += [
             (f"those of arm {label!r}", *ends, 0.25)
             for label, ends in zip(self.arms_.tolist(), self._seen, strict=True)
-            if ends.any()
+            if ends[0] < ends[1]
         ]
         for name, first, last, slack in ranges:
             beyond = np.maximum(first - doses, doses - last)
@@ -132,3 +145,36 @@ class DoseEstimator(Model):
                     stacklevel=3,
                 )
                 return
+
+
+def _check_doses(X: Any, given: Array, by_arm: dict[Any, Array]) -> None:
+    """Refuse doses that can give no curve, and warn of those that would give a poor one."""
+    if given.min() == given.max():
+        raise ValueError(f"Every dose is {given[0]:g}; a curve needs doses that differ.")
+    table = as_table(X)
+    for name, column in zip(getattr(X, "columns", range(table.shape[1])), table.T, strict=True):
+        if np.array_equal(column, given):
+            raise ValueError(f"Column {name!r} of X is the dose. Give it as dose= alone.")
+    lopsided, narrow = [], []
+    for label, own in by_arm.items():
+        low, middle, high = own[0], np.median(own), own[-1]
+        if low == high != 0:
+            warnings.warn(
+                f"Arm {label!r} always had the dose {low:g}, so it has no curve. Whatever dose "
+                f"you ask for, its answer is for {low:g}.",
+                stacklevel=5,
+            )
+        elif len(own) >= 5 and min(middle - low, high - middle) < 0.1 * (high - low):
+            lopsided.append(
+                f"Arm {label!r} has doses from {low:g} to {high:g}, but half of them crowd at one "
+                f"end: their median is {middle:g}. If the other end is a typo or a code for "
+                "unknown, mend it. If the doses rise by factors, give their logarithm."
+            )
+        elif 0 < high - low < 0.1 * np.ptp(given):
+            narrow.append(
+                f"Arm {label!r} has doses from {low:g} to {high:g} alone, too little of the whole "
+                f"range, {given.min():g} to {given.max():g}, to show a curve. If the arms have "
+                "scales of their own, give each dose as a share of that arm's usual dose."
+            )
+    for message in lopsided or narrow:  # one stray dose makes all other arms look narrow
+        warnings.warn(message, stacklevel=5)

@@ -44,8 +44,13 @@ def _best_split(x: Array, rho: Array, least: int) -> tuple[int, float] | None:
     # ρ is centred, so the right side's sum is minus the left's.
     gain = np.sum(sums**2, axis=1) * (1 / sizes + 1 / np.maximum(n - sizes, 1))
     gain[n - sizes < least] = 0
+    if gain.max() <= 1e-9:
+        return None
     place, column = np.unravel_index(gain.argmax(), cuts.shape)
-    return (int(column), cuts[place, column]) if gain.max() > 1e-9 else None
+    below = cuts[place, column]
+    above = x[x[:, column] > below, column].min()
+    # Halfway between the two sides, but never rounded up onto the right one.
+    return int(column), min((below + above) / 2, np.nextafter(above, below))
 
 
 def _grow(

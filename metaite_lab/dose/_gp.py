@@ -116,11 +116,11 @@ class DoseGP(DoseEstimator):
         table, grid = self._table(X), self._grid(doses)
         self._warn_if_unseen(grid)
 
-        def bounds(Z: Array) -> Array:
-            found = [_on_grid(post, Z, self._scaled(grid), True) for post in self._posteriors]
+        def bounds(Z: Array, s: Array) -> Array:
+            found = [_on_grid(post, Z, s, True) for post in self._posteriors]
             centre = sum(means for means, _ in found) / len(found)
             half = metagp._mixture_width(found, alpha)
-            return self._outcomes(np.stack([centre - half, centre + half], axis=1))
+            return np.stack([centre - half, centre + half], axis=1)
 
-        both = self._in_chunks(bounds, table)
+        both = self._in_chunks(lambda Z: self._at_grid(bounds, Z, grid), table)
         return both[:, 0], both[:, 1]

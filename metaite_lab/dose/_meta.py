@@ -11,6 +11,10 @@ from metaite import MetaITE
 from metaite_lab.dose._base import DoseEstimator
 
 
+class _AnyArms(MetaITE):
+    _one_arm: ClassVar[bool] = True
+
+
 @dataclass(eq=False, kw_only=True)
 class DoseMetaITE(DoseEstimator):
     """The settings are MetaITE's. Each arm adapts one shared curve."""
@@ -25,7 +29,7 @@ class DoseMetaITE(DoseEstimator):
     _logistic: ClassVar[bool] = True
 
     def _fit(self, Z: Array, arm: Array, s: Array, y: Array, rng: Generator) -> None:
-        self._inner = MetaITE(**self.get_params()).fit(np.column_stack([Z, s]), t=arm, y=y)
+        self._inner = _AnyArms(**self.get_params()).fit(np.column_stack([Z, s]), t=arm, y=y)
         self.history_ = self._inner.history_
 
     def _predict(self, Z: Array, s: Array) -> Array:

@@ -51,7 +51,8 @@ def report(results: Results) -> tuple[list[str], Any]:
         f"News, {METRICS[metric]}": _by_data(results, news, results.models, metric)
         for metric in _METRICS
     }
-    pairs = [("DRNet", "DoseTARNet"), ("DRNet", "DoseMLP"), ("DoseGP", floors[-1])]
+    pairs = [("DRNet", "DoseTARNet"), ("DRNet", "DoseMLP"), ("DoseTARNet", "DoseMLP")]
+    pairs += [("DoseMetaITE", "DRNet"), ("DoseGP", floors[-1])]
     tables["News, RMISE"] += [_gaps(results, news, *pair) for pair in pairs]
     tables["The hierarchy, RMISE"] = [
         *_by_data(results, results.data, [*floors, "DRNet", "FlatDRNet"], "rmise"),
