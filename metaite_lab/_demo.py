@@ -65,7 +65,7 @@ def demo(name: str, out: Path, seed: int) -> None:
         ends = np.quantile(list(shown.values()), [0.005, 0.995])
         for method, effect in shown.items():
             colour = plots.method_look(method)["color"]
-            right.hist(effect, 40, ends, histtype="step", color=colour, label=method)
+            right.hist(effect, 40, range=ends, histtype="step", color=colour, label=method)
         right.axvline(tau.mean(), color="k", ls="--", lw=1, label="true average")
         right.legend(frameon=False)
         plots.label(
