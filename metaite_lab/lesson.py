@@ -121,7 +121,7 @@ def band(ax: Any, seen: Any, effect: Array, low: Array, high: Array, title: str)
     ax.plot(grid, np.diff(seen.truth), "k--", label="truth")
     rare, rug = seen.X[seen.t == 1, 0], {"transform": ax.get_xaxis_transform(), "ms": 12}
     ax.plot(rare, 0 * rare + 0.04, "|", color=plots.look(1)["color"], label="drug rows", **rug)
-    ax.legend(frameon=False, fontsize=9, loc="upper left")
+    ax.legend(frameon=False, fontsize=9, ncols=2, loc=(0.02, 0.1))
     return plots.label(ax, title, "x", "effect of the drug")
 
 
