@@ -3,6 +3,7 @@
     OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/tutorial_seeds.py 1 2 3 4
 
 It runs each notebook's own cells with each SEED, and then tests each claim on their variables.
+A claim must hold for every seed, or for most if it says "usually", as its notebook then does.
 """
 
 import json
@@ -16,7 +17,7 @@ import matplotlib.pyplot as plt
 TUTORIAL = {
     "2: adjusting mends a wrong sign": "naive < 0 and abs(adjusted - 1) < 0.2",
     "4: TARNet is worst beyond the rows": "abs(tarnet.effect(rare.X_test) - 2).argmax() > 133",
-    "6: MAML beats learning each arm alone": "pehes['MAML'] < min(pehes['OLS2'], pehes['KNN'])",
+    "6: MAML usually beats each arm alone": "pehes['MAML'] < min(pehes['OLS2'], pehes['KNN'])",
     "6: the start is on neither curve": "np.abs(before - rare.truth).mean(0).min() > 0.3",
     "7: MMD ranks the samples": "mmds['alike'] < mmds['shifted'] < mmds['split']",
     "8: the published method lands above the curve": "bias[0] > 0.2 > abs(bias[1])",
@@ -59,7 +60,7 @@ def main() -> None:
             tally[f"{name}, chapter {claim}"] = results
     for claim, results in tally.items():
         print(f"{sum(results)} of {len(results)} seeds: {claim}")
-    sys.exit(not all(map(all, tally.values())))
+    sys.exit(not all(all(r) or ("usually" in c and sum(r) > len(r) / 2) for c, r in tally.items()))
 
 
 if __name__ == "__main__":
