@@ -6,26 +6,19 @@ Every test row, arm and dose of the grid counts, whether or not the arm was give
 """
 
 import warnings
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
-from metaite_lab.dose import DoseDataset, DoseGP, simulate_dose_custom, simulate_dose_news
-
-DATA: dict[str, Callable[..., DoseDataset]] = {
-    "News-4": partial(simulate_dose_news, 4),
-    "rare arms": partial(simulate_dose_news, 4, sizes=[None, 80, 80, 80]),
-    "custom": simulate_dose_custom,
-}
+from metaite_lab.dose import DoseGP
+from metaite_lab.dose.study import _dataset
 
 
 def main() -> None:
     warnings.filterwarnings("ignore", "The dose .* is outside")
-    for name, make in DATA.items():
+    for name in ("News-4", "rare arms", "custom"):
         shares = []
         for seed in range(5):
-            d = make(seed=seed)
+            d = _dataset(name, quick=False, seed=seed)
             model = DoseGP(seed=seed).fit(d.X, t=d.t, dose=d.dose, y=d.y)
             low, high = model.curve_interval(d.X_test, doses=d.doses)
             shares.append(np.mean((low <= d.truth) & (d.truth <= high)))

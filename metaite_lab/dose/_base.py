@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from estimator import Array, Model, as_numbers, as_table, check_rows, rows_by_arm
+from estimator import Array, Model, _as_array, as_numbers, check_rows, rows_by_arm
 
 _Self = TypeVar("_Self", bound="DoseEstimator")
 _GRID_SIZE = 65
@@ -53,7 +53,6 @@ class DoseEstimator(Model):
             _check_doses(X, given, dict(zip(self.arms_.tolist(), by_arm, strict=True)))
             self.doses_ = np.linspace(given.min(), given.max(), _GRID_SIZE)
             self._seen = np.array([own[[0, -1]] for own in by_arm])
-            self._fixed = np.array([len(own) == 1 for own in by_arm])
             self._levels = np.quantile(np.unique(given), self._scaled(self.doses_), method="lower")
             self._fit(Z, arm, self._scaled(given), outcome, rng)
 
@@ -94,6 +93,11 @@ class DoseEstimator(Model):
         check_rows(X=X, t=t, y=y)
         return score
 
+    @property
+    def _fixed(self) -> Array:
+        """(k,): which arms always had the same dose."""
+        return self._seen[:, 0] == self._seen[:, 1]
+
     def _at_doses(self, Z: Array, s: Array) -> Array:
         """`_predict`, with each arm that has one dose taken at that dose."""
         found = self._predict(Z, s)
@@ -133,8 +137,8 @@ class DoseEstimator(Model):
         # Chance leaves a gap at each end of an arm's doses.
         ranges += [
             (f"those of arm {label!r}", *ends, 0.25)
-            for label, ends in zip(self.arms_.tolist(), self._seen, strict=True)
-            if ends[0] < ends[1]
+            for label, ends, fixed in zip(self.arms_.tolist(), self._seen, self._fixed, strict=True)
+            if not fixed
         ]
         for name, first, last, slack in ranges:
             beyond = np.maximum(first - doses, doses - last)
@@ -151,7 +155,7 @@ def _check_doses(X: Any, given: Array, by_arm: dict[Any, Array]) -> None:
     """Refuse doses that can give no curve, and warn of those that would give a poor one."""
     if given.min() == given.max():
         raise ValueError(f"Every dose is {given[0]:g}; a curve needs doses that differ.")
-    table = as_table(X)
+    table = _as_array(X).reshape(len(given), -1)  # its cells have been checked
     for name, column in zip(getattr(X, "columns", range(table.shape[1])), table.T, strict=True):
         if np.array_equal(column, given):
             raise ValueError(f"Column {name!r} of X is the dose. Give it as dose= alone.")
