@@ -11,8 +11,8 @@ from suites import SUITES, WORLDS, measure
 from estimator import Model
 from metaite import MetaITE
 from metaite_lab import runner
+from metaite_lab._results import Results
 from metaite_lab._tables import markdown
-from metaite_lab.studies._reports import Results
 
 WITHOUT: dict[str, Model] = {
     "nothing": MetaITE(),

@@ -10,10 +10,10 @@ import pytest
 from pytest import approx
 
 from metaite_lab._models import MODELS, shrunk
+from metaite_lab._results import Results
 from metaite_lab.cli import main
 from metaite_lab.commands import _demo
 from metaite_lab.runner import read_fits
-from metaite_lab.studies._reports import Results
 
 
 @pytest.fixture

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from metaite_lab import runner, studies
+from metaite_lab._results import Results
 from metaite_lab.dose._report import report as dose_report
 from metaite_lab.dose.study import dose_study
-from metaite_lab.studies._reports import Results, publish, report
+from metaite_lab.studies._reports import publish, report
 
 
 def _end_with_parent() -> None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from estimator import Array
 from metaite_lab import plots
+from metaite_lab._results import METRICS, Results
 from metaite_lab.runner import read_fits
-from metaite_lab.studies._reports import METRICS, Results
 
 _ARMS = ("no drug", "drug")
 

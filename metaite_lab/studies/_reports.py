@@ -8,12 +8,9 @@ import numpy as np
 
 from metaite_lab import plots
 from metaite_lab._files import write_text
+from metaite_lab._results import METRICS, Results, summary
 from metaite_lab._tables import markdown
 
-METRICS = {
-    "pehe": "√PEHE", "ate_error": "ATE error", "rmse": "RMSE", "ate": "estimated ATE",
-    "rmise": "RMISE", "root_dpe": "√DPE", "root_pe": "√PE",
-}  # fmt: skip
 SMOKE = "A quick run on small simulated data: these figures are only a smoke test."
 
 # Table 2 of Zhou, Yao, Xu, Wang and Zhu (2022). None is their "not reported".
@@ -35,50 +32,6 @@ _PUBLISHED: dict[str, Sequence[float | None]] = {
     "CBRE": (0.3302, 0.0107, 19.5432, 19.542, 0.2093, 11.9447),
     "MetaITE.paper": (0.3093, 0.0062, 17.1726, 9.2552, 0.1921, 8.7303),
 }
-
-
-class Results:
-    """A study's rows, looked up by data set, model and metric."""
-
-    def __init__(self, rows: list[dict[str, str]]) -> None:
-        self.rows = rows
-        self.data = list(dict.fromkeys(row["data"] for row in rows))
-        self.models = list(dict.fromkeys(row["model"] for row in rows))
-        self._cells: dict[tuple[str, str], list[dict[str, str]]] = {}
-        for row in rows:
-            self._cells.setdefault((row["data"], row["model"]), []).append(row)
-
-    def fits(self, data: str, model: str) -> list[dict[str, str]]:
-        return self._cells.get((data, model), [])
-
-    def values(self, data: str, model: str, metric: str) -> list[float]:
-        return [float(row[metric]) for row in self.fits(data, model) if row.get(metric)]
-
-    def by_model(self, data: str, metric: str) -> dict[str, list[float]]:
-        return {m: self.values(data, m, metric) for m in self.models if self.fits(data, m)}
-
-    def paired(self, data: str, model: str, other: str, metric: str) -> list[float]:
-        """The model's figure minus the other's, on each repeat that both have."""
-        theirs = {row["repeat"]: row.get(metric) for row in self.fits(data, other)}
-        pairs = [(row.get(metric), theirs.get(row["repeat"])) for row in self.fits(data, model)]
-        return [float(mine) - float(their) for mine, their in pairs if mine and their]
-
-    def cell(self, data: str, model: str, metric: str) -> str:
-        failed = sum(bool(row["error"]) for row in self.fits(data, model))
-        return summary(self.values(data, model, metric)) + (f", {failed} failed" if failed else "")
-
-
-def summary(values: Sequence[float], median: bool = True) -> str:
-    """mean ± standard error (median)."""
-    if not len(values):
-        return "-"
-    size = max(abs(value) for value in values)
-    digits = 1 if size >= 100 else 2 if size >= 1 else 3 if size >= 0.1 else 4
-    text = f"{np.mean(values):.{digits}f}"
-    if len(values) > 1:
-        text += f" ± {plots.standard_error(values):.{digits}f}"
-        text += f" ({np.median(values):.{digits}f})" if median else ""
-    return text
 
 
 def _main_metric(data: str) -> str:
