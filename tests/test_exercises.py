@@ -10,8 +10,8 @@ import nbformat
 import pytest
 from autograd import grad
 from autograd.tracer import getval
+from tutorial_seeds import CLAIMS, ROOT, solution
 
-from benchmarks.tutorial_seeds import CLAIMS, ROOT, solution
 from estimator import Estimator
 from metaite_lab.exercises import _EXERCISES, check, solved
 

@@ -6,11 +6,11 @@ import os
 import matplotlib.pyplot as plt
 import nbformat
 import pytest
+import tutorial_seeds
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
+from tutorial_seeds import CLAIMS, code_cells
 
-from benchmarks import tutorial_seeds
-from benchmarks.tutorial_seeds import CLAIMS, code_cells
 from metaite_lab import lesson
 
 LESSONS = {"tutorial.ipynb": 9, "docs/believing.ipynb": 7, "docs/doses.ipynb": 2}  # exercises
@@ -31,7 +31,9 @@ urllib.request.urlopen = refuse
 @pytest.fixture
 def execute(root, monkeypatch):
     """Runs code in a new kernel, in a notebook's folder. Returns the cells with their outputs."""
-    monkeypatch.setenv("PYTHONPATH", str(root), prepend=os.pathsep)
+    for folder in (root / "tests", root):
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    monkeypatch.delenv("MPLBACKEND", raising=False)  # the kernel would draw nothing inline
 
     def run(path, sources):
         notebook = new_notebook(cells=[new_code_cell(source) for source in [OFFLINE, *sources]])
@@ -56,7 +58,7 @@ def texts(cells):
 
 def claims_cell(path):
     found = f"tutorial_seeds.failed({path!r}, globals())"
-    return f"from benchmarks import tutorial_seeds\nassert not {found}, {found}"
+    return f"import tutorial_seeds\nassert not {found}, {found}"
 
 
 @pytest.mark.parametrize("path", CLAIMS)
@@ -69,6 +71,7 @@ def test_a_notebook_is_small_and_saved_with_clean_outputs(root, path):
     assert "SIMULATED" not in json.dumps(outputs(cells))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", LESSONS)
 def test_a_lesson_runs_with_its_exercises_untouched_and_its_claims_hold(root, execute, path):
     saved = nbformat.read(root / path, as_version=4).cells
@@ -79,6 +82,7 @@ def test_a_lesson_runs_with_its_exercises_untouched_and_its_claims_hold(root, ex
     assert shown(cells, "text/markdown") == shown(saved, "text/markdown"), old_source
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ASSIGNMENTS)
 def test_an_untouched_assignment_runs_and_passes_nothing(root, execute, path):
     saved = nbformat.read(root / path, as_version=4).cells
@@ -87,12 +91,14 @@ def test_an_untouched_assignment_runs_and_passes_nothing(root, execute, path):
     assert not any(text.startswith(("Correct", "Not yet")) for text in found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ASSIGNMENTS)
 def test_a_solution_passes_every_check_and_its_answers_hold(root, execute, path):
     cells = execute(path, [*code_cells(root / path), claims_cell(path)])
     assert sum(text.startswith("Correct.") for text in texts(cells)) == ASSIGNMENTS[path]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["docs/believing.ipynb", "docs/assignments/3-real-study.ipynb"])
 def test_the_claims_hold_on_the_simulated_stand_ins_too(path, tmp_path, monkeypatch):
     monkeypatch.setenv("METAITE_DATA", str(tmp_path))

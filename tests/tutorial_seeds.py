@@ -1,6 +1,6 @@
 """Do the notebooks' claims hold for other seeds than the one they show?
 
-    OMP_NUM_THREADS=1 PYTHONPATH=. python benchmarks/tutorial_seeds.py 1 2 3 4 [--only believing]
+    OMP_NUM_THREADS=1 PYTHONPATH=. python tests/tutorial_seeds.py 1 2 3 4 [--only believing]
 
 It runs each notebook's own cells with each SEED, an assignment's with its solution filled in, and
 then tests each claim on their variables. A claim must hold for every seed, or for most if it says
