@@ -297,6 +297,18 @@ _FILES = {
         f"{_RDATASETS}/Ecdat",
         "2a029cf43fad58cfc477d8dd1ae431a370e01cf92ef608ede5f421e1c4b93be1",
     ),
+    "bwght.csv": (
+        f"{_RDATASETS}/wooldridge",
+        "5ea2599c8c7ec1152dc8d72f84069c205ac657f153b28fea6e3b98f9ab974270",
+    ),
+    "k401ksubs.csv": (
+        f"{_RDATASETS}/wooldridge",
+        "62128c8706a238eee9dfef75776fbf2b518f9d6ac0788a1f69ef1eb7ead8d78f",
+    ),
+    "thornton_hiv.csv": (
+        f"{_RDATASETS}/causaldata",
+        "02f6ddae15abbd80aa9f56872a922cca4bcbba4ea0af1eac5fcce062df079522",
+    ),
     "nsw_mixtape.csv": (
         f"{_RDATASETS}/causaldata",
         "72efd333a4b94a2bee55149d3542021d0adde03201d010ebe971e3e863360cd6",

@@ -10,7 +10,7 @@ import warnings
 import numpy as np
 
 from metaite_lab.dose import DoseGP
-from metaite_lab.dose.study import dose_study
+from metaite_lab.studies import dose_study
 
 
 def main() -> None:

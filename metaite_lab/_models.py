@@ -8,7 +8,7 @@ from metagp import MetaGP
 from metaite import MetaITE
 from metaite_lab.adversarial import ABCEI, CBRE, GANITE
 from metaite_lab.balancing import BNN, CFRMMD, SITE, CFRWass
-from metaite_lab.dose import CausalForest
+from metaite_lab.forest import CausalForest
 
 MODELS: dict[str, Any] = {
     "ZeroEffect": ZeroEffect,

@@ -8,7 +8,7 @@ from pytest import approx
 
 import nets
 from metaite_lab import dose
-from metaite_lab.dose import _forest, _gp, _networks
+from metaite_lab.dose import _gp, _networks
 
 
 def rows(n, p, seed=0):
@@ -135,7 +135,9 @@ def test_the_rows_that_fill_a_trees_leaves_cannot_move_its_splits():
     r = w[:, 0] * np.sign(X[:, 0])
 
     def grown(r):
-        tree, means = _forest._honest_tree(np.random.default_rng(0), X, w, r, *halves, least=10)
+        tree, means = dose.CausalForest()._honest_tree(
+            np.random.default_rng(0), X, w, r, *halves, 10
+        )
         return list(tree.cut), means
 
     (cuts, means), other = grown(r), w[:, 0] * np.sign(X[:, 1])
@@ -147,8 +149,8 @@ def test_the_rows_that_fill_a_trees_leaves_cannot_move_its_splits():
 def test_the_forest_splits_where_the_effect_changes_and_not_where_the_outcome_does():
     X, t, _ = rows(2000, 5)
     model = dose.CausalForest(trees=30).fit(X, t=t, y=3 * X[:, 1] + 2 * t * np.sign(X[:, 0]))
-    outcome, _, effects = ([tree.column[0] for tree, _ in f.trees] for f in model._forests)
-    assert set(outcome) == {1} and set(effects) == {0}
+    assert {tree.column[0] for tree, _ in model._outcome.trees} == {1}
+    assert {tree.column[0] for tree, _ in model._effects.trees} == {0}
     assert model.effect([[-1, 0, 0, 0, 0], [1, 0, 0, 0, 0]]) == approx([-2, 2], abs=0.3)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from metaite_lab import runner, studies
 from metaite_lab._results import Results
-from metaite_lab.dose._report import report as dose_report
-from metaite_lab.dose.study import dose_study
+from metaite_lab.studies import dose_study
+from metaite_lab.studies._dose_report import report as dose_report
 from metaite_lab.studies._reports import publish, report
 
 

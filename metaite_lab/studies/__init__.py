@@ -1,5 +1,6 @@
-"""The MetaITE paper's four studies: _plans.py lists their fits, and _reports.py draws them."""
+"""The MetaITE paper's four studies (_plans.py, _reports.py), and the dose study (_dose*.py)."""
 
+from metaite_lab.studies._dose import dose_study
 from metaite_lab.studies._plans import ablation, robustness, sensitivity, table2
 
-__all__ = ["table2", "robustness", "ablation", "sensitivity"]
+__all__ = ["table2", "robustness", "ablation", "sensitivity", "dose_study"]
