@@ -2,7 +2,9 @@
 
 import csv
 import re
+import shutil
 import tempfile
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,12 +18,36 @@ _AMOUNT = re.compile(
 
 
 @contextmanager
+def _scratch(folder: Path) -> Iterator[Path]:
+    """A hidden folder inside `folder`, with the same permissions, for as long as the block lasts.
+
+    tempfile would make it for its owner alone. On Windows, the files written there inherit that
+    and keep it when they are moved, so colleagues could not open them in a shared folder.
+    """
+    scratch = folder / f".writing-{uuid.uuid4().hex[:12]}"
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch)
+
+
+def _move(source: Path, target: Path) -> None:
+    try:
+        source.replace(target)
+    except PermissionError:
+        raise PermissionError(
+            f"{source.name} could not be replaced. If it is open in Excel or another program, "
+            "close it and run the command again. The earlier files are as they were."
+        ) from None
+
+
+@contextmanager
 def whole(path: Path) -> Iterator[Path]:
     """A scratch path to write to, which replaces `path` only if the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as scratch:
-        yield Path(scratch, path.name)
-        Path(scratch, path.name).replace(path)
+    with _scratch(path.parent) as scratch:
+        yield scratch / path.name
+        _move(scratch / path.name, path)
 
 
 def check_folder(folder: Path, names: Sequence[str], inputs: Sequence[Path | None]) -> None:
@@ -46,15 +72,15 @@ def together(folder: Path) -> Iterator[Path]:
 
     Every old file leaves before the first new one comes, so not even a power cut can mix them.
     """
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as scratch:
-        yield Path(scratch)
-        new = sorted(Path(scratch).iterdir())
+    with _scratch(folder) as scratch:
+        yield scratch
+        new = sorted(scratch.iterdir())
         old = [folder / path.name for path in new if (folder / path.name).is_file()]
-        moves = [(path, Path(scratch, f"old {path.name}")) for path in old]
+        moves = [(path, scratch / f"old {path.name}") for path in old]
         moves += [(path, folder / path.name) for path in new]
         try:
             for source, target in moves:
-                source.replace(target)
+                _move(source, target)
         except BaseException:
             for source, target in reversed(moves):
                 if not source.exists():

@@ -10,8 +10,7 @@ from small_table import HEADER, added, people, text
 
 from baselines import OLS2
 from metaite_lab import reader
-from metaite_lab.commands._inputs import read_inputs
-from metaite_lab.reader import _text
+from metaite_lab.reader import Roles, _text, read_study
 
 
 def edited(line, column, cell):
@@ -107,9 +106,9 @@ REFUSED = {
 
 @pytest.fixture
 def read(tmp_path):
-    def inputs(content, **options):
+    def inputs(content, encoding="utf-8", predict=None, **roles):
         (tmp_path / "in.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_inputs(tmp_path / "in.csv", "arm", "result", **options)
+        return read_study(tmp_path / "in.csv", Roles("arm", "result", **roles), encoding, predict)
 
     return inputs
 
@@ -291,8 +290,8 @@ def test_incomplete_rows_are_counted_by_arm_and_keep_their_place(read):
         d.description
     )
     assert d.y.tolist() == [float(row[4]) for row in [rows[2], *rows[5:]]]
-    assert len(d.X) == len(d.t) == len(d.clusters) == len(d.groups["home town"]) == 37
-    assert list(d.rows.cells()) == rows[1:] and (d.rows.X[4:] == d.X[1:]).all()
+    assert len(d.X_fit) == len(d.t) == len(d.clusters) == len(d.groups["home town"]) == 37
+    assert list(d.rows.cells()) == rows[1:] and (d.rows.X[4:] == d.X_fit[1:]).all()
 
 
 @pytest.mark.parametrize(

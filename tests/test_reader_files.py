@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from metaite_lab import _files
-from metaite_lab._files import as_text, check_folder, together, write_csv
+from metaite_lab._files import as_text, check_folder, together, whole, write_csv
 from metaite_lab.cli import main
 
 
@@ -68,10 +68,47 @@ def test_amounts_stay_as_typed_and_formulas_do_not():
         assert as_text(cell) == f"'{cell}"
 
 
-def test_effects_open_in_excel_with_their_accents_and_amounts(tmp_path):
+def test_results_are_written_in_a_folder_with_ordinary_permissions(tmp_path):
+    """On Windows a file keeps, when it is moved, the permissions of the folder it was made in."""
+    (tmp_path / "ordinary").mkdir()
+    with together(tmp_path) as scratch, whole(tmp_path / "a") as file:
+        file.touch()
+        modes = {folder.stat().st_mode for folder in (scratch, file.parent)}
+    assert modes == {(tmp_path / "ordinary").stat().st_mode}
+
+
+@pytest.fixture
+def estimate(tmp_path):
+    """Run the command on 40 rows, and one that is skipped."""
     rows = [f"-{i % 7 + 1}%,{['médoc', 'thé'][i % 2]},{i * i % 11}\n" for i in range(40)]
-    (tmp_path / "in.csv").write_text("x,arm,y\n" + "".join(rows), encoding="utf-8")
-    options = ["--treatment", "arm", "--outcome", "y", "--model", "OLS1", "--out", str(tmp_path)]
-    assert main(["estimate", str(tmp_path / "in.csv"), *options]) == 0
+    (tmp_path / "in.csv").write_text("x,arm,y\n-1%,thé,\n" + "".join(rows), encoding="utf-8")
+    options = ["--treatment", "arm", "--outcome", "y", "--model", "OLS1", "--skip-incomplete"]
+    return lambda: main(["estimate", str(tmp_path / "in.csv"), *options, "--out", str(tmp_path)])
+
+
+def test_effects_open_in_excel_with_their_accents_and_amounts(estimate, tmp_path):
+    assert estimate() == 0
     written = (tmp_path / "effects.csv").read_bytes()
     assert written.startswith(b"\xef\xbb\xbfx,arm,y,") and "\n-1%,médoc,0,".encode() in written
+    assert written.count(b"\n") == 42
+
+
+def test_a_file_that_is_open_in_excel_costs_neither_the_report_nor_the_old_files(
+    estimate, tmp_path, monkeypatch, capsys
+):
+    replace = Path.replace
+
+    def locked(source, target):
+        if tmp_path / "effects.csv" in (source, target):
+            raise PermissionError(13, "The file is being used by another process")
+        return replace(source, target)
+
+    for name in ("effects.csv", "summary.csv"):
+        (tmp_path / name).write_text("old")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    monkeypatch.setattr(Path, "replace", locked)
+    assert estimate() == 1
+    said = capsys.readouterr()
+    assert "Recommended" in said.out and "Saved" not in said.out
+    assert "effects.csv could not be replaced. If it is open in Excel" in said.err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 from baselines import OLS1
-from metaite_lab.commands._inputs import read_inputs
+from metaite_lab.reader import Roles, read_study
 from metrics import check_overlap
 
 N = 240
@@ -30,7 +30,7 @@ def read(tmp_path):
         with open(tmp_path / "in.csv", "w", encoding="utf-8", newline="") as file:
             rows = zip(*columns.values(), strict=True)
             csv.writer(file, delimiter=delimiter).writerows([list(columns), *rows])
-        return read_inputs(tmp_path / "in.csv", "arm", "y", **options)
+        return read_study(tmp_path / "in.csv", Roles("arm", "y", **options))
 
     return inputs
 
@@ -136,9 +136,9 @@ def test_a_serial_number_a_date_and_a_mistyped_arm_are_doubted(read):
 
 def test_public_trials_draw_no_warning(public):
     late = ["pidnum", "treat", "offtrt", "cd496", "r", "cd820", "cens", "days"]
-    assert not warnings(read_inputs(public("ACTG175.txt"), "arms", "cd420", drop=late))
+    assert not warnings(read_study(public("ACTG175.txt"), Roles("arms", "cd420", drop=late)))
     assert not warnings(
-        read_inputs(public("hillstrom.csv"), "segment", "visit", drop=["spend", "conversion"])
+        read_study(public("hillstrom.csv"), Roles("segment", "visit", drop=["spend", "conversion"]))
     )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from doubly_robust import POOR_OVERLAP, CrossFit, Estimate, Robustness, cross_fit
 from estimator import Array, Estimator
 from metagp import MetaGP
-from metaite_lab.commands._inputs import Inputs
+from metaite_lab.reader import Study
 from metrics import check_overlap
 
 AMONG = ("all", "treated")
@@ -55,7 +55,7 @@ class Checks(NamedTuple):
         return any("all" in c.unsupported for c in self.comparisons)
 
 
-def treatments(d: Inputs) -> list[int]:
+def treatments(d: Study) -> list[int]:
     """Every arm but the control."""
     return [arm for arm in range(len(d.arms)) if arm != d.control]
 
@@ -70,14 +70,14 @@ def collected_warnings() -> Iterator[list[str]]:
     messages.extend(dict.fromkeys(str(warning.message) for warning in caught))
 
 
-def find_gaps(d: Inputs) -> tuple[dict[int, float], list[str]]:
+def find_gaps(d: Study) -> tuple[dict[int, float], list[str]]:
     """For each arm with a gap, the share of rows that it never reaches; and the same in words."""
     with collected_warnings() as messages:
-        gaps = check_overlap(d.X, t=np.array(d.arms, dtype=object)[d.t], names=d.labels)
+        gaps = check_overlap(d.X_fit, t=np.array(d.arms, dtype=object)[d.t], names=d.labels)
     return {d.arms.index(label): share for label, share in gaps.items()}, messages
 
 
-def cross_fit_lightly(model: Estimator, d: Inputs) -> CrossFit:
+def cross_fit_lightly(model: Estimator, d: Study) -> CrossFit:
     """MetaGP is checked with one member and shorter learning, so that all folds cost one fit."""
     light = model.clone()
     if isinstance(light, MetaGP):
@@ -85,7 +85,7 @@ def cross_fit_lightly(model: Estimator, d: Inputs) -> CrossFit:
     labels = np.array(d.arms, dtype=object)  # so that an error names the arm as the user does
     with collected_warnings():  # each fold would repeat those of the fit to all rows
         found = cross_fit(
-            light, d.X, t=labels[d.t], y=d.y, clusters=d.clusters, folds=FOLDS, seed=model.seed
+            light, d.X_fit, t=labels[d.t], y=d.y, clusters=d.clusters, folds=FOLDS, seed=model.seed
         )
     order = [found.arms.tolist().index(label) for label in d.arms]
     return replace(
@@ -98,7 +98,7 @@ def cross_fit_lightly(model: Estimator, d: Inputs) -> CrossFit:
     )
 
 
-def check(found: CrossFit, d: Inputs, gaps: dict[int, float], maximize: bool) -> Checks:
+def check(found: CrossFit, d: Study, gaps: dict[int, float], maximize: bool) -> Checks:
     with collected_warnings():  # a comparison keeps those that the user needs
         comparisons = [_compare(found, d, arm, gaps) for arm in treatments(d)]
         effects = {d.control: 0.0} | {c.arm: c.averages["all"].value for c in comparisons}
@@ -108,7 +108,7 @@ def check(found: CrossFit, d: Inputs, gaps: dict[int, float], maximize: bool) ->
     return Checks(found, list(gaps), comparisons, gain, [best, *close])
 
 
-def _compare(found: CrossFit, d: Inputs, arm: int, gaps: dict[int, float]) -> Comparison:
+def _compare(found: CrossFit, d: Study, arm: int, gaps: dict[int, float]) -> Comparison:
     pair: dict[str, Any] = {"T0": d.control, "T1": arm}
     shares = {among: found.unsupported(**pair, among=among) for among in AMONG}
     # A regression misses some gaps, such as an arm that only the middle-aged get.
@@ -179,11 +179,11 @@ def _rank_within_folds(found: CrossFit, effect: Array, target: Array, rarer: int
     return rank
 
 
-def _exploratory_splits(d: Inputs, effect: Array, target: Array) -> dict[str, Array]:
+def _exploratory_splits(d: Study, effect: Array, target: Array) -> dict[str, Array]:
     """The three columns whose halves differ most in predicted effect, with each row's half."""
     effect = effect[target] - effect[target].mean()
     explained = {}
-    for j, column in enumerate(d.X.T):
+    for j, column in enumerate(d.X_fit.T):
         upper = column[target] > _middle(column[target])
         if upper.any() and effect.any():
             explained[j] = effect[upper].sum() ** 2 / (upper.sum() * (~upper).sum())
@@ -199,8 +199,8 @@ def _middle(values: Array) -> float:
     return min(np.quantile(values, 0.5, method="lower"), lower.max(initial=values.min()))
 
 
-def _halves(d: Inputs, j: int, target: Array) -> tuple[str, Array]:
-    column, name = d.X[:, j], d.labels[j]
+def _halves(d: Study, j: int, target: Array) -> tuple[str, Array]:
+    column, name = d.X_fit[:, j], d.labels[j]
     middle = _middle(column[target])
     low, high = f"{middle:g} or less", f"over {middle:g}"
     if name.startswith(f"{d.sources[j]} = "):

@@ -9,7 +9,7 @@ import numpy as np
 from doubly_robust import CrossFit, Estimate, fit_propensity, supported
 from estimator import Array, Scale
 from metaite_lab.commands._checks import Checks, collected_warnings, treatments
-from metaite_lab.commands._inputs import Inputs
+from metaite_lab.reader import Study
 
 
 class Effects(NamedTuple):
@@ -23,10 +23,10 @@ class Effects(NamedTuple):
     supported: Array
 
 
-def find_effects(model: Any, d: Inputs, checks: Checks | None, maximize: bool) -> Effects:
+def find_effects(model: Any, d: Study, checks: Checks | None, maximize: bool) -> Effects:
     """Without checks, no row is called clear or supported."""
     outcomes = model.predict(d.rows.X)
-    fitted = outcomes if d.rows.X is d.X else model.predict(d.X)
+    fitted = outcomes if d.rows.X is d.X_fit else model.predict(d.X_fit)
     widening = checks.widening if checks else 1.0
     averages = {
         arm: {
@@ -53,13 +53,13 @@ def point(value: float) -> Estimate:
     return Estimate(float(value), math.nan, math.nan, math.nan, math.nan)
 
 
-def _average(model: Any, d: Inputs, fitted: Array, arm: int, rows: Array, by: float) -> Estimate:
+def _average(model: Any, d: Study, fitted: Array, arm: int, rows: Array, by: float) -> Estimate:
     value = np.mean(fitted[rows, arm] - fitted[rows, d.control])
     if not hasattr(model, "ate_interval"):
         return point(value)
     # A sample gives the interval's width, and spares predicting every row again.
     sample = np.random.default_rng(0).permutation(rows)[:2000]
-    ends = np.array(model.ate_interval(d.X[sample], T0=d.control, T1=arm))
+    ends = np.array(model.ate_interval(d.X_fit[sample], T0=d.control, T1=arm))
     shift = value - np.mean(fitted[sample, arm] - fitted[sample, d.control])
     low, high = _widened(model, value, ends + shift, by)
     return point(value)._replace(low=low, high=high)
@@ -75,18 +75,18 @@ def _widened(model: Any, centre: Array, ends: Array, by: float) -> Array:
     return np.clip(ends, -1, 1) if model.binary_ else ends
 
 
-def _supported(d: Inputs, checks: Checks) -> Array:
+def _supported(d: Study, checks: Checks) -> Array:
     """Rows like this one had each arm: by their propensities, and by the ranges of the columns."""
     propensity = fit_propensity(checks.found.Z, d.t, checks.found.penalty)
-    likely = supported(propensity(Scale.of(d.X).apply(d.rows.X)), d.t).all(1)
-    for known in [d.X, *(d.X[d.t == arm] for arm in checks.gaps)]:
+    likely = supported(propensity(Scale.of(d.X_fit).apply(d.rows.X)), d.t).all(1)
+    for known in [d.X_fit, *(d.X_fit[d.t == arm] for arm in checks.gaps)]:
         slack = np.ptp(known, axis=0) / 10
         likely &= np.all(known.min(0) - slack <= d.rows.X, axis=1)
         likely &= np.all(known.max(0) + slack >= d.rows.X, axis=1)
     return likely
 
 
-def _clear(model: Any, d: Inputs, checks: Checks, effects: Effects, maximize: bool) -> Array:
+def _clear(model: Any, d: Study, checks: Checks, effects: Effects, maximize: bool) -> Array:
     """The supported rows whose recommended arm beats each other arm, by a 95% interval."""
     clear = effects.supported.copy()
     known = effects.intervals | {d.control: np.zeros((2, len(clear)))}

@@ -8,12 +8,12 @@ from doubly_robust import Estimate
 from metaite_lab import plots
 from metaite_lab.commands._checks import Checks, Comparison
 from metaite_lab.commands._effects import Effects
-from metaite_lab.commands._inputs import Inputs
+from metaite_lab.reader import Study
 
 _LOOKS = {"doubly robust": plots.look(0), "model": plots.look(1), "naive": plots.look(6)}
 
 
-def picture(d: Inputs, outcome: str, effects: Effects, checks: Checks | None) -> Any:
+def picture(d: Study, outcome: str, effects: Effects, checks: Checks | None) -> Any:
     """Without checks, there are only the model's averages to draw."""
     count = len(d.arms) + 1 if checks else 1
     figure, (first, *others) = plots.panels(count, 2 if count == 4 else 3, (5, 3.8))
@@ -39,7 +39,7 @@ def _legend_below(ax: Any) -> None:
     ax.legend(named.values(), named, ncols=3, frameon=False, columnspacing=1, **place)
 
 
-def _averages(ax: Any, d: Inputs, effects: Effects, checks: Checks | None, unit: str) -> None:
+def _averages(ax: Any, d: Study, effects: Effects, checks: Checks | None, unit: str) -> None:
     rows: dict[int, dict[str, Estimate]] = {}
     names = []
     for c in checks.comparisons if checks else []:
@@ -63,7 +63,7 @@ def _averages(ax: Any, d: Inputs, effects: Effects, checks: Checks | None, unit:
     _legend_below(ax)
 
 
-def _overlap(ax: Any, d: Inputs, checks: Checks) -> None:
+def _overlap(ax: Any, d: Study, checks: Checks) -> None:
     """The quartiles and the middle 90% of each arm's propensity, in that arm and outside it."""
     for arm, e in enumerate(checks.found.propensities.T):
         sides = [("got it", d.t == arm, -0.12, "black"), ("did not", d.t != arm, 0.12, "0.6")]
@@ -79,7 +79,7 @@ def _overlap(ax: Any, d: Inputs, checks: Checks) -> None:
     _legend_below(ax)
 
 
-def _ranks(ax: Any, d: Inputs, c: Comparison, unit: str) -> None:
+def _ranks(ax: Any, d: Study, c: Comparison, unit: str) -> None:
     """Effects in unseen rows, grouped by the effect predicted for them. Noise looks flat."""
     for group, (predicted, e) in enumerate(c.ranks, start=1):
         look = _LOOKS["doubly robust"]

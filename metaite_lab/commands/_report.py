@@ -12,7 +12,7 @@ from doubly_robust import Estimate
 from metaite_lab._tables import aligned
 from metaite_lab.commands._checks import AMONG, Checks, Comparison
 from metaite_lab.commands._effects import Effects
-from metaite_lab.commands._inputs import Inputs
+from metaite_lab.reader import Study
 
 _ROWS = {"all": "all rows", "treated": "the treated"}
 _CAUSAL = (
@@ -35,7 +35,7 @@ def _p(p: float) -> str:
 
 @dataclass
 class Report:
-    d: Inputs
+    d: Study
     outcome: str
     effects: Effects
     maximize: bool

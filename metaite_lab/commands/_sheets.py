@@ -9,7 +9,7 @@ from doubly_robust import Estimate
 from metaite_lab._files import as_text
 from metaite_lab.commands._checks import AMONG, Checks
 from metaite_lab.commands._effects import Effects, point
-from metaite_lab.commands._inputs import Inputs
+from metaite_lab.reader import Study
 
 _Line = tuple[str, int, str, Estimate]  # figure, arm, among, and its numbers
 
@@ -18,7 +18,7 @@ def _cell(value: float) -> str:
     return "" if math.isnan(value) else f"{value:.10g}"
 
 
-def effect_rows(d: Inputs, effects: Effects) -> Iterator[list[str]]:
+def effect_rows(d: Study, effects: Effects) -> Iterator[list[str]]:
     outcomes = effects.outcomes
     columns = {f"outcome[{label}]": outcomes[:, arm] for arm, label in enumerate(d.arms)}
     for arm in effects.averages:
@@ -33,21 +33,21 @@ def effect_rows(d: Inputs, effects: Effects) -> Iterator[list[str]]:
         yield [*map(as_text, cells), *map(_cell, table[row].tolist()), recommended, *marks[row]]
 
 
-def summary_rows(d: Inputs, effects: Effects, checks: Checks | None) -> Iterator[list[str]]:
+def summary_rows(d: Study, effects: Effects, checks: Checks | None) -> Iterator[list[str]]:
     yield ["figure", "arm", "among", "value", "low", "high", "p"]
     for figure, arm, among, e in _checked(d, effects, checks) if checks else _unchecked(d, effects):
         numbers = map(_cell, [e.value, e.low, e.high, e.p])
         yield [figure, as_text(d.arms[arm]), as_text(among), *numbers]
 
 
-def _unchecked(d: Inputs, effects: Effects) -> Iterator[_Line]:
+def _unchecked(d: Study, effects: Effects) -> Iterator[_Line]:
     for arm, averages in effects.averages.items():
         yield "naive", arm, "all", point(d.y[d.t == arm].mean() - d.y[d.t == d.control].mean())
         for among, average in averages.items():
             yield "model", arm, among, average
 
 
-def _checked(d: Inputs, effects: Effects, checks: Checks) -> Iterator[_Line]:
+def _checked(d: Study, effects: Effects, checks: Checks) -> Iterator[_Line]:
     """A figure that overlap does not support loses its interval and its p."""
 
     def marked(e: Estimate, unsupported: bool) -> Estimate:

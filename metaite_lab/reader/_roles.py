@@ -17,6 +17,7 @@ class Roles(NamedTuple):
     by: Sequence[str] = ()
     cluster: str | None = None
     skip_incomplete: bool = False
+    control: str | None = None
 
 
 class Places(NamedTuple):

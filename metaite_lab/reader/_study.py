@@ -1,6 +1,6 @@
 """A file and the roles of its columns, taken through the reader's steps to X, t and y."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,9 +25,23 @@ from metaite_lab.reader._sheet import Sheet
 from metaite_lab.reader._text import read_sheet
 from metaite_lab.reader._trial import Trial, as_trial, beside_the_table
 
+_WIDTH = 100
+
+
+class Rows(NamedTuple):
+    """The rows to write effects for. `cells()` goes through them as they were typed."""
+
+    path: Path
+    X: Array
+    header: list[str]
+    cells: Callable[[], Iterator[list[str]]]
+
 
 class Study(NamedTuple):
-    """A file as arrays. X has every row; the clusters and the groups, only the kept ones."""
+    """A file, ready for `fit(study.X_fit, t=study.t, y=study.y)`.
+
+    X has every row of the file. All the other arrays lack the rows that were skipped.
+    """
 
     sheet: Sheet
     marks: set[str]
@@ -38,6 +52,39 @@ class Study(NamedTuple):
     groups: dict[str, Array]
     left_out: dict[str, str]  # with the reason
     warnings: list[str]
+    control: int = 0  # a position in `arms`
+    new_rows: Rows | None = None
+
+    @property
+    def X_fit(self) -> Array:
+        return self.X if self.trial.kept.all() else self.X[self.trial.kept]
+
+    @property
+    def t(self) -> Array:
+        """Each row's position in `arms`."""
+        return self.trial.arms.codes
+
+    @property
+    def y(self) -> Array:
+        return self.trial.outcome.values[self.trial.kept]
+
+    @property
+    def arms(self) -> list[str]:
+        return self.trial.arms.labels
+
+    @property
+    def outcome(self) -> str:
+        """What y is, for a report."""
+        return self.trial.outcome.name
+
+    @property
+    def rows(self) -> Rows:
+        return self.new_rows or Rows(self.sheet.path, self.X, self.sheet.header, self.sheet.rows)
+
+    @property
+    def description(self) -> str:
+        """The columns, the arms and the warnings, ready to print."""
+        return "\n".join([*_describe(self), *(f"Warning: {text}" for text in self.warnings)])
 
     @property
     def labels(self) -> list[str]:
@@ -59,7 +106,9 @@ class Study(NamedTuple):
         return taken
 
 
-def read_study(path: Path, roles: Roles, encoding: str = "utf-8") -> Study:
+def read_study(
+    path: Path, roles: Roles, encoding: str = "utf-8", predict: Path | None = None
+) -> Study:
     """Read a file for a fit, or raise a ValueError that names the cause."""
     sheet = read_sheet(path, [roles.treatment, roles.outcome], encoding)
     places = find_places(sheet, roles)
@@ -68,7 +117,14 @@ def read_study(path: Path, roles: Roles, encoding: str = "utf-8") -> Study:
     except BadCell as error:
         hint = beside_the_table(Cells(sheet, places.treatment), error.row)
         raise ValueError(f"{hint}{error}") from None
-    return study._replace(warnings=[*study.trial.warnings, *_warnings(study, places)])
+    study = study._replace(warnings=[*study.trial.warnings, *_warnings(study, places)])
+    if roles.control is not None:
+        study = study._replace(control=study.trial.find_arm(roles.control))
+    if predict:
+        new, X, warnings = read_new_rows(predict, study, encoding)
+        rows = Rows(new.path, X, new.header, new.rows)
+        study = study._replace(new_rows=rows, warnings=study.warnings + warnings)
+    return study
 
 
 def _typed(sheet: Sheet, places: Places, skip_incomplete: bool) -> Study:
@@ -136,3 +192,35 @@ def read_new_rows(path: Path, study: Study, encoding: str) -> tuple[Sheet, Array
         columns.append(as_known(Cells(sheet, j), fitted, marks))
         doubts += [f"In {path.name}, {doubt}." for doubt in _doubts.about_new(columns[-1], fitted)]
     return sheet, as_x(columns, study.covariates), doubts
+
+
+def _describe(study: Study) -> Iterator[str]:
+    kept, arms, outcome, _ = study.trial
+    values = np.unique(outcome.values[kept])
+    kind = f"a number, {outcome}"
+    if values.tolist() == [0, 1]:
+        kind = "yes or no, so effects are changes in probability"
+    elif len(values) == 2:
+        kind = f"two values, {values[0]:g} and {values[1]:g}, of which {values[1]:g} counts as high"
+    yield f"Read {len(kept):,} rows from {study.sheet.path.name}."
+    yield f"Outcome {outcome.name!r}: {kind}."
+    sizes = [f"{arm!r}: {np.sum(arms.codes == j):,} rows" for j, arm in enumerate(arms.labels)]
+    sizes[study.control] += " (the control; see --control)"
+    yield from _listed("Arms", sizes)
+    yield from _listed("Covariates", [f"{name} ({how})" for name, how in study.taken.items()])
+    if study.left_out:
+        left_out = study.left_out.items()
+        named = [name if why == "dropped" else f"{name} ({why})" for name, why in left_out]
+        yield from _listed("Left out", named)
+
+
+def _listed(title: str, items: list[str]) -> Iterator[str]:
+    """Lines that break between items, and never inside one."""
+    line = f"{title}: {items[0]}"
+    for item in items[1:]:
+        if len(line) + len(item) + 3 > _WIDTH:
+            yield f"{line},"
+            line = f"  {item}"
+        else:
+            line += f", {item}"
+    yield f"{line}."
