@@ -71,6 +71,12 @@ def sigmoid(z: Array) -> Array:
     return 0.5 + 0.5 * np.tanh(0.5 * z)
 
 
+def softmax(logits: Array, axis: int = -1) -> Array:
+    """eᶻ / Σ eᶻ along an axis. The largest z is taken off first, so that it cannot overflow."""
+    odds = np.exp(logits - np.max(getval(logits), axis=axis, keepdims=True))
+    return odds / np.sum(odds, axis=axis, keepdims=True)
+
+
 def row_loss(out: Array, y: Array, binary: bool) -> Array:
     """Each row's cross-entropy, softplus(out) - y·out, or its squared error."""
     return np.logaddexp(0, out) - y * out if binary else (out - y) ** 2
