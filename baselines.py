@@ -1,7 +1,7 @@
 """What a new method has to beat: two naive means, two linear models, k-NN and TARNet.
 
 The other networks of the literature extend TARNet and live in metaite_lab/.
-Copy this file with nets.py and estimator.py.
+Copy this file with nets.py, estimator.py and metaite_inputs.py.
 """
 
 from collections.abc import Callable

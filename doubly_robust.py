@@ -7,7 +7,8 @@ of getting that arm. Both come from fits to other rows. The row's score for arm 
 
 If μ is right, the residuals average 0 under any weights. If e is right, the weighted residuals
 repair a wrong μ. So the mean of Γⱼ is right if either is (Robins, Rotnitzky and Zhao 1994).
-Neither helps against a hidden confounder. Copy this file with nets.py and estimator.py.
+Neither helps against a hidden confounder.
+Copy this file with nets.py, estimator.py and metaite_inputs.py.
 """
 
 import warnings

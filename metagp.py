@@ -7,7 +7,7 @@ Gaussian process prior, and adapting is Bayes' rule, which is exact and gives in
 
 The big arms pin down shared(x), so a rare arm's few rows need only tell how it differs. Learning,
 prediction and intervals all call the one function `kernel`. Binary outcomes are regressed and
-clipped. Copy this file with nets.py and estimator.py.
+clipped. Copy this file with nets.py, estimator.py and metaite_inputs.py.
 """
 
 from collections.abc import Callable, Iterable, Iterator

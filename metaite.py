@@ -3,7 +3,8 @@
 One network f = h∘g is trained so that a gradient step on an arm's rows turns it into a model of
 that arm. `MetaITE.paper()` is the algorithm of Zhou, Yao, Xu, Wang and Zhu (2022), whose equations
 are cited below; `MetaITE()` changes a few settings so that it estimates effects well. Neither gives
-intervals. Copy this file with nets.py and estimator.py, and with lowrank.py for `fast=True`.
+intervals. Copy this file with nets.py, estimator.py and metaite_inputs.py, and with lowrank.py for
+`fast=True`.
 """
 
 import copy

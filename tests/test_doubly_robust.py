@@ -267,7 +267,7 @@ def test_bad_arguments_are_named():
 
 
 def test_the_module_works_when_copied(root, tmp_path):
-    for name in ["doubly_robust.py", "estimator.py", "nets.py"]:
+    for name in ["doubly_robust.py", "estimator.py", "metaite_inputs.py", "nets.py"]:
         shutil.copy(root / name, tmp_path)
     subprocess.run([sys.executable, "-E", "-c", "import doubly_robust"], cwd=tmp_path, check=True)
 

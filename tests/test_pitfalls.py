@@ -11,7 +11,7 @@ import pytest
 import sklearn.base
 from pytest import approx
 
-from baselines import OLS1, ArmMeans, TARNet
+from baselines import KNN, OLS1, ArmMeans, TARNet
 from estimator import clone, hold_out
 from metagp import MetaGP
 from metaite import MetaITE
@@ -223,6 +223,20 @@ def test_a_clone_is_unfitted_and_a_refit_keeps_nothing(model):
     for copy in (model.clone(), sklearn.base.clone(model)):
         assert copy.get_params() == model.get_params() and not hasattr(copy, "arms_")
     assert np.array_equal(model.fit(X, t=T, y=Y).predict(FRAME), answers(model))
+
+
+def test_new_settings_wait_for_the_next_fit():
+    knn = KNN().fit(X, t=T, y=Y)
+    before = knn.predict(X)
+    assert np.array_equal(knn.set_params(neighbours=1).predict(X), before)
+    assert knn.neighbours == knn.clone().neighbours == 1
+    assert knn.fit(X, t=T, y=Y).predict(X)[np.arange(45), T] == approx(Y)
+
+    net = tiny("MetaITE", adapt_rows=9).fit(X, t=T, y=Y)
+    before = net.with_arm(3, X, y=Y).predict(X)
+    wider = net.set_params(seed=1, inner_lr=0.0, closed_form=False).with_arm(3, X, y=Y)
+    assert np.array_equal(wider.predict(X), before)
+    assert wider.get_params() == net.get_params()
 
 
 def test_a_row_is_answered_alike_in_any_company_and_after_any_call(model):
