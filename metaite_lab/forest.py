@@ -15,30 +15,14 @@ import numpy as np
 from numpy.random import Generator
 
 from estimator import Array, Estimator
+from metaite_lab._trees import Split, Tree, grow, halfway
 from nets import progress
 
 _RIDGE = 1e-3
 
 
-class _Tree(NamedTuple):
-    """Node i sends x to node child[i] + (x[column[i]] > cut[i]). A leaf sends it to itself."""
-
-    column: Array
-    cut: Array
-    child: Array
-
-    def leaves(self, X: Array) -> Array:
-        rows = np.arange(len(X))
-        node = np.zeros(len(X), int)
-        while True:
-            below = self.child[node] + (X[rows, self.column[node]] > self.cut[node])
-            if (below == node).all():
-                return node
-            node = below
-
-
 class _Forest(NamedTuple):
-    trees: list[tuple[_Tree, Array]]  # each with its leaf means
+    trees: list[tuple[Tree, Array]]  # each with its leaf means
     overall: Array  # the answer for a row that no tree has anything to say about
 
     def average(self, X: Array, use: Array = None) -> Array:
@@ -97,31 +81,24 @@ class CausalForest(Estimator):
     def _honest_tree(
         self, rng: Generator, X: Array, w: Array, r: Array, splitting: Array, filling: Array,
         least: int,
-    ) -> tuple[_Tree, Array]:  # fmt: skip
+    ) -> tuple[Tree, Array]:  # fmt: skip
         tree = self._grow(rng, X, splitting, partial(_influence, w=w, r=r), least)
         return tree, _leaf_means(tree, X[filling], _products(w[filling], r[filling]))
 
     def _grow(
         self, rng: Generator, X: Array, rows: Array, rho: Callable[[Array], Array], least: int
-    ) -> _Tree:
+    ) -> Tree:
         """Split until a node is too small. rho(rows) is what the two sides should differ in."""
         optional = X.shape[1] - self._always_tried
-        members = [rows]
-        nodes = []
-        for i, rows in enumerate(members):  # the list grows as nodes split
+
+        def choose(rows: Array) -> Split:
             drawn = rng.permutation(optional)[: int(optional**0.5) + 20]
             tried = np.append(drawn, np.arange(optional, X.shape[1]))
-            split = None
-            if len(rows) >= 2 * least:
-                split = _best_split(X[rows][:, tried], rho(rows), least)
-            if split is None:
-                nodes.append((0, np.inf, i))
-                continue
-            place, cut = split
-            nodes.append((tried[place], cut, len(members)))
-            right = X[rows, tried[place]] > cut
-            members += [rows[~right], rows[right]]
-        return _Tree(*map(np.array, zip(*nodes, strict=True)))
+            if len(rows) < 2 * least:
+                return None
+            return _best_split(X[rows], tried, rho(rows), least)
+
+        return grow(X, rows, choose)
 
 
 def _half(rng: Generator, n: int) -> Array:
@@ -129,8 +106,9 @@ def _half(rng: Generator, n: int) -> Array:
     return rng.permutation(n)[: n // 2]
 
 
-def _best_split(x: Array, rho: Array, least: int) -> tuple[int, float] | None:
+def _best_split(X: Array, tried: Array, rho: Array, least: int) -> Split:
     """The column and cut with the largest ‖Σρ‖²/n on the left plus that on the right."""
+    x = X[:, tried]
     n = len(x)
     places = np.unique(np.linspace(least - 1, n - least - 1, 16).astype(int))
     cuts = np.sort(x, axis=0)[places]
@@ -143,13 +121,10 @@ def _best_split(x: Array, rho: Array, least: int) -> tuple[int, float] | None:
     if gain.max() <= 1e-9:
         return None
     place, column = np.unravel_index(gain.argmax(), cuts.shape)
-    below = cuts[place, column]
-    above = x[x[:, column] > below, column].min()
-    # Halfway between the two sides, but never rounded up onto the right one.
-    return int(column), min((below + above) / 2, np.nextafter(above, below))
+    return int(tried[column]), halfway(x[:, column], cuts[place, column])
 
 
-def _leaf_means(tree: _Tree, X: Array, values: Array) -> Array:
+def _leaf_means(tree: Tree, X: Array, values: Array) -> Array:
     """For each node, the mean of its rows' values, after a 1; all 0 where it has no rows."""
     sums = np.zeros((len(tree.cut), 1 + values.shape[1]))
     np.add.at(sums, tree.leaves(X), np.column_stack([np.ones(len(X)), values]))

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.random import Generator
 
 from estimator import Array, Model, as_numbers, as_table, check_rows, rows_by_arm
+from metaite_lab.dose._support import Support
 
 _Self = TypeVar("_Self", bound="DoseEstimator")
 _GRID_SIZE = 65
@@ -43,20 +44,33 @@ class DoseEstimator(Model):
         """(n, k, g): the same at every dose of a grid."""
         return np.stack([self._predict(Z, np.full(len(Z), s)) for s in grid], axis=-1)
 
-    def fit(self: _Self, X: Any, *, t: Any, dose: Any, y: Any) -> _Self:
-        """Learn from covariates (n, p), and n arms, doses (in any one unit) and outcomes."""
+    def _best(self, Z: Array, grid: Array, worth: Array) -> Array:
+        """(n,): each row's choice among (n, k, g) arms and doses, as a place in the flat (k·g,).
+
+        `worth` is the curves, negated to minimise, and -inf where a dose is not supported.
+        """
+        return worth.reshape(len(Z), -1).argmax(1)
+
+    def fit(self: _Self, X: Any, *, t: Any = None, dose: Any, y: Any) -> _Self:
+        """Learn from covariates (n, p), and n arms, doses (in any one unit) and outcomes.
+
+        For a single drug, leave t out: all rows are then in arm 0.
+        """
+        arms = np.zeros(len(as_numbers(y, "y")), int) if t is None else t
 
         def fit(Z: Array, arm: Array, outcome: Array, rng: Generator) -> None:
             given = as_numbers(dose, "dose")
-            check_rows(X=X, t=t, dose=dose, y=y)
+            check_rows(X=X, t=arms, dose=dose, y=y)
             by_arm = [np.unique(given[rows]) for rows in rows_by_arm(arm)]
             _check_doses(X, given, dict(zip(self.arms_.tolist(), by_arm, strict=True)))
             self.doses_ = np.linspace(given.min(), given.max(), _GRID_SIZE)
             self._seen = np.array([own[[0, -1]] for own in by_arm])
             self._levels = np.quantile(np.unique(given), self._scaled(self.doses_), method="lower")
+            self._support = Support(Z, arm, self._scaled(given))
+            self._warn_if_determined()
             self._fit(Z, arm, self._scaled(given), outcome, rng)
 
-        return self._fit_with(fit, X, t, y)
+        return self._fit_with(fit, X, arms, y)
 
     def predict(self, X: Any, *, dose: Any) -> Array:
         """(n, k): each row's expected outcome under every arm, at one dose or at one a row."""
@@ -66,28 +80,45 @@ class DoseEstimator(Model):
 
     def curves(self, X: Any, *, doses: Any = None) -> Array:
         """(n, k, g): each row's curve under every arm, at the g `doses`; by default at `doses_`."""
-        table, grid = self._table(X), self._grid(doses)
+        table = self._table(X)
+        grid = self._grid(doses)
         self._warn_if_unseen(grid)
         return self._in_chunks(lambda Z: self._at_grid(self._curves, Z, grid), table)
 
+    def supported(self, X: Any, *, doses: Any = None) -> Array:
+        """(n, k, g): did rows like this one get that arm, at about that dose?
+
+        Where they did not, a curve rests on the model's assumptions and not on the data.
+        """
+        table = self._table(X)
+        s = self._scaled(self._grid(doses))
+        return self._in_chunks(lambda Z: self._support.at(Z, s), table)
+
     def recommend(self, X: Any, *, maximize: bool = True) -> Recommendation:
-        """Each row's best arm and dose. An arm is only offered within the doses that it had."""
+        """Each row's best arm and dose, among those that are `supported` for it."""
         table = self._table(X)
         given = np.union1d(self._levels, self._seen)  # these come first, and so win a tie
         grid = np.append(given, np.setdiff1d(self.doses_, given))
-        allowed = (self._seen[:, :1] <= grid) & (grid <= self._seen[:, 1:])
+        s = self._scaled(grid)
+        in_range = (self._seen[:, :1] <= grid) & (grid <= self._seen[:, 1:])
+        sign = 1 if maximize else -1
 
         def best(Z: Array) -> Array:
-            worth = self._at_grid(self._curves, Z, grid) * (1 if maximize else -1)
-            worth = np.where(allowed, worth, -np.inf).reshape(len(Z), -1)
-            return np.column_stack([worth.argmax(1), worth.max(1)])  # the worth is checked for NaN
+            curves = self._at_grid(self._curves, Z, grid)
+            worth = np.where(in_range & self._support.at(Z, s), sign * curves, -np.inf)
+            highest = worth.max(axis=(1, 2))  # returned so that it is checked for NaN
+            return np.column_stack([self._best(Z, s, worth), highest])
 
         arm, at = np.divmod(self._in_chunks(best, table)[:, 0].astype(int), len(grid))
         return Recommendation(self.arms_[arm], grid[at])
 
-    def score(self, X: Any, *, t: Any, dose: Any, y: Any) -> float:
+    def score(self, X: Any, *, t: Any = None, dose: Any, y: Any) -> float:
         """Minus the mean squared error on observed outcomes, each arm counting equally."""
         table, doses = self._rows_and_doses(X, dose)
+        if t is None:
+            if len(self.arms_) > 1:
+                raise ValueError(f"Give each row's arm, with t=. There are {self.arms_.tolist()}.")
+            t = np.repeat(self.arms_, len(table))
         predicted = self._in_chunks(self._at_doses, table, self._scaled(doses))
         score = self._score(self._to_units(predicted), t, y)
         check_rows(X=X, t=t, y=y)
@@ -130,6 +161,20 @@ class DoseEstimator(Model):
             raise ValueError("doses is empty. Give one or more, or leave it out.")
         return as_numbers(doses if np.ndim(doses) else [doses], "doses")
 
+    def _warn_if_determined(self) -> None:
+        """Of each arm whose dose the covariates all but fix."""
+        for j in np.flatnonzero(~self._fixed):
+            unexplained = self._support.arms[j].unexplained
+            if unexplained < 0.1:
+                where = f" in arm {self.arms_.tolist()[j]!r}" if len(self.arms_) > 1 else ""
+                warnings.warn(
+                    f"The covariates all but fix the dose{where}: they explain "
+                    f"{1 - unexplained:.1%} of its variance. Rows that are alike had only a narrow "
+                    "range of doses, so the data cannot tell the dose's effect from theirs. Do not "
+                    "trust curves or bands beyond that range, which `supported` gives.",
+                    stacklevel=5,
+                )
+
     def _warn_if_unseen(self, doses: Array) -> None:
         """Of any dose beyond the training range, or well beyond the doses of one arm."""
         low, high = self.doses_[[0, -1]]
@@ -159,9 +204,11 @@ def _check_doses(X: Any, given: Array, by_arm: dict[Any, Array]) -> None:
     for name, column in zip(getattr(X, "columns", range(table.shape[1])), table.T, strict=True):
         if np.array_equal(column, given):
             raise ValueError(f"Column {name!r} of X is the dose. Give it as dose= alone.")
-    lopsided, narrow = [], []
+    lopsided = []
+    narrow = []
     for label, own in by_arm.items():
-        low, middle, high = own[0], np.median(own), own[-1]
+        low, high = own[[0, -1]]
+        middle = np.median(own)
         if low == high != 0:
             warnings.warn(
                 f"Arm {label!r} always had the dose {low:g}, so it has no curve. Whatever dose "
@@ -172,7 +219,7 @@ def _check_doses(X: Any, given: Array, by_arm: dict[Any, Array]) -> None:
             lopsided.append(
                 f"Arm {label!r} has doses from {low:g} to {high:g}, but half of them crowd at one "
                 f"end: their median is {middle:g}. If the other end is a typo or a code for "
-                "unknown, mend it. If the doses rise by factors, give their logarithm."
+                "unknown, correct it. If the doses rise by factors, give their logarithm."
             )
         elif 0 < high - low < 0.1 * np.ptp(given):
             narrow.append(

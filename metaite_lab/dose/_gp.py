@@ -8,7 +8,7 @@ that is, what the covariates do at any dose, a curve for everybody, and a curve 
 the covariates. The dose has a factor to itself, so no number of covariates can drown it.
 """
 
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +16,13 @@ import autograd.numpy as np
 from numpy.random import Generator
 
 import metagp
+from estimator import as_numbers
 from metagp import Hyperprior, MetaGP, Prior
 from metaite_lab.dose._base import DoseEstimator
 from nets import Array, progress
+
+_ADVICE_ALPHA = 0.05
+_BLOCK = 512  # points whose variances are worked out at a time
 
 
 def _matern(s1: Array, s2: Array, log_rate: Array) -> Array:
@@ -29,7 +33,8 @@ def _matern(s1: Array, s2: Array, log_rate: Array) -> Array:
 
 def _factors(prior: Prior, s1: Array, i: Array, s2: Array, j: Array) -> list[Array]:
     """What the arms and doses multiply k_shared(x, x'), k_own(x, x') and 1 by."""
-    linked, same = prior["arm_rho"][i][:, None] * prior["arm_rho"][j], i[:, None] == j
+    linked = prior["arm_rho"][i][:, None] * prior["arm_rho"][j]
+    same = i[:, None] == j
     common = linked * _matern(s1, s2, prior["dose_rate"])
     private = same * _matern(s1, s2, prior["arm_dose_rate"][j])  # each arm bends at its own rate
     g2, h2, offset = (np.exp(2 * prior[name]) for name in ("log_g", "log_h", "log_offset"))
@@ -71,34 +76,74 @@ class _WithDose(MetaGP):
 
     def at_doses(self, Z: Array, s: Array) -> Array:
         """(n, k): the means at each row's own dose."""
-        rows, means = np.column_stack([Z, s]), np.zeros((len(self.arms_), len(Z)))
+        rows = np.column_stack([Z, s])
+        means = np.zeros((len(self.arms_), len(Z)))
         for prior, known, weights, _ in self._posteriors:
             for j in self.arms_:
                 means[j] += self.kernel(prior, rows, np.array([j]), known.Z, known.arm) @ weights
         return means.T / len(self._posteriors)
 
-    def on_grid(self, Z: Array, grid: Array, variance: bool) -> Iterator[tuple[Array, Array]]:
-        """Each member's (n, k, g) means and, if asked for, variances.
+    def _pairs(self, grid: Array) -> tuple[Array, Array]:
+        """The dose and the arm of all k·g pairs, arm by arm."""
+        return np.tile(grid, len(self.arms_)), np.repeat(self.arms_, len(grid))
+
+    def on_grid(self, Z: Array, grid: Array) -> Array:
+        """(n, k, g): the means at every dose of a grid.
 
         The kernel is a sum of products, so k(x, x') is computed once for all arms and doses.
         """
-        shape = len(Z), len(self.arms_), len(grid)
-        s, arm = np.tile(grid, len(self.arms_)), np.repeat(self.arms_, len(grid))
+        total = 0.0
+        for prior, known, weights, _ in self._posteriors:
+            shared, own = metagp.covariate_kernels(prior, Z, known.Z[:, :-1], known.arm)
+            a, b, c = _factors(prior, *self._pairs(grid), known.Z[:, -1], known.arm)
+            total += (shared * weights) @ a.T + (own * weights) @ b.T + c @ weights
+        return np.reshape(total, (len(Z), len(self.arms_), len(grid))) / len(self._posteriors)
+
+    def half_widths(self, Z: Array, grid: Array, wanted: Array, alpha: float) -> Array:
+        """(n, k, g): half the width of each band where `wanted`, and 0 elsewhere."""
+        s, arm = self._pairs(grid)
+        row, pair = np.nonzero(wanted.reshape(len(Z), -1))
+        points = np.column_stack([Z, np.zeros(len(Z))])  # the prior variance is that of any dose
+        members = []
         for prior, known, weights, root in self._posteriors:
             shared, own = metagp.covariate_kernels(prior, Z, known.Z[:, :-1], known.arm)
             a, b, c = _factors(prior, s, arm, known.Z[:, -1], known.arm)
-            means = (shared * weights) @ a.T + (own * weights) @ b.T + c @ weights
-            if not variance:
-                yield means.reshape(shape), None
-                continue
-            learnt = [
-                np.sum(((a * shared[i] + b * own[i] + c) @ root) ** 2, axis=1)
-                for i in progress(len(Z), "bands")
-            ]
-            rows = np.column_stack([Z, np.zeros(len(Z))])  # the prior variance is that of any dose
-            in_arms = np.repeat(self.arms_[:, None], len(Z), axis=1)
-            before = np.transpose([np.diag(self.kernel(prior, rows, j, rows, j)) for j in in_arms])
-            yield means.reshape(shape), np.maximum(before[..., None] - np.reshape(learnt, shape), 0)
+            before = np.zeros((len(Z), len(self.arms_)))
+            for j in np.unique(arm[pair]):
+                in_arm = np.full(len(Z), j)
+                before[:, j] = np.diag(self.kernel(prior, points, in_arm, points, in_arm))
+            mean = np.zeros(len(row))
+            variance = before[row, arm[pair]]
+            for block in progress(math.ceil(len(row) / _BLOCK), "bands"):
+                at = slice(block * _BLOCK, (block + 1) * _BLOCK)
+                v = a[pair[at]] * shared[row[at]] + b[pair[at]] * own[row[at]] + c[pair[at]]
+                mean[at] = v @ weights
+                variance[at] -= np.sum((v @ root) ** 2, axis=1)
+            members.append((mean, np.maximum(variance, 0)))
+        half = np.zeros(wanted.shape)
+        half[wanted] = metagp.half_width(members, alpha)
+        return half
+
+    def average_half_width(self, Z: Array, j: int, s: Array, versus: Array, alpha: float) -> Array:
+        """(g,): the same for the rows' average in arm j, less that at the dose `versus`, if any.
+
+        An average or a difference of a Gaussian process is one too, and its kernel is the same
+        average or difference of the kernel. `versus` is (0,) or (1,).
+        """
+        contrast = np.hstack([np.eye(len(s)), -np.ones((len(s), len(versus)))])
+        s = np.append(s, versus)
+        arm = np.full(len(s), j)
+        members = []
+        for prior, known, weights, root in self._posteriors:
+            shared, own = metagp.covariate_kernels(prior, Z, known.Z[:, :-1], known.arm)
+            a, b, c = _factors(prior, s, arm, known.Z[:, -1], known.arm)
+            v = contrast @ (a * shared.mean(0) + b * own.mean(0) + c)
+            shared, own = metagp.covariate_kernels(prior, Z, Z, np.full(len(Z), j))
+            a, b, c = _factors(prior, s, arm, s, arm)
+            before = contrast @ (a * shared.mean() + b * own.mean() + c) @ contrast.T
+            variance = np.diag(before) - np.sum((v @ root) ** 2, axis=1)
+            members.append((v @ weights, np.maximum(variance, 0)))
+        return metagp.half_width(members, alpha)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -121,20 +166,62 @@ class DoseGP(DoseEstimator):
         return self._gp.at_doses(Z, s)
 
     def _curves(self, Z: Array, grid: Array) -> Array:
-        return np.mean([means for means, _ in self._gp.on_grid(Z, grid, False)], axis=0)
+        return self._gp.on_grid(Z, grid)
+
+    def _best(self, Z: Array, grid: Array, worth: Array) -> Array:
+        """Choose by the worse end of the band, or a guess could win just for being wild."""
+
+        def worst_case(wanted: Array) -> Array:
+            half = self._gp.half_widths(Z, grid, wanted, _ADVICE_ALPHA) * self._y_spread
+            return np.where(wanted, worth - half, -np.inf)
+
+        # Bands are slow. A choice cannot win if its mean is below the favourite's worst case.
+        favourite = worst_case(worth == worth.max(axis=(1, 2), keepdims=True))
+        contenders = worth >= favourite.max(axis=(1, 2), keepdims=True)
+        return super()._best(Z, grid, worst_case(contenders))
 
     def curve_interval(
         self, X: Any, *, doses: Any = None, alpha: float = 0.05
     ) -> tuple[Array, Array]:
         """(low, high), each (n, k, g): a band around `curves`, which holds at each dose singly."""
-        table, grid = self._table(X), self._grid(doses)
+        table = self._table(X)
+        grid = self._grid(doses)
         self._warn_if_unseen(grid)
 
         def bounds(Z: Array, s: Array) -> Array:
-            found = list(self._gp.on_grid(Z, s, True))
-            centre = sum(means for means, _ in found) / len(found)
-            half = metagp.half_width(found, alpha)
+            centre = self._curves(Z, s)
+            half = self._gp.half_widths(Z, s, np.ones(centre.shape, bool), alpha)
             return np.stack([centre - half, centre + half], axis=1)
 
         both = self._in_chunks(lambda Z: self._at_grid(bounds, Z, grid), table)
         return both[:, 0], both[:, 1]
+
+    def average_curve(
+        self, X: Any, *, doses: Any = None, versus: Any = None, alpha: float = 0.05
+    ) -> tuple[Array, Array, Array]:
+        """(value, low, high), each (k, g): the mean outcome if all rows of X got that dose.
+
+        With `versus`, it is the difference from their mean outcome at that dose of the same arm.
+        """
+        table = self._table(X)
+        grid = self._grid(doses)
+        if np.ndim(versus):
+            raise ValueError(f"versus must be one dose, but is {versus!r}.")
+        reference = np.zeros(0) if versus is None else as_numbers([versus], "versus")
+        asked = np.append(grid, reference)
+        self._warn_if_unseen(asked)
+        value = self._in_chunks(lambda Z: self._at_grid(self._curves, Z, asked), table).mean(0)
+        # The variance needs all pairs of rows. A sample of 1,000 overstates it very little.
+        Z = self._x_scale.apply(table[np.random.default_rng(0).permutation(len(table))[:1000]])
+        half = np.zeros((len(self.arms_), len(grid)))
+        for j, fixed in enumerate(self._fixed):
+            s = self._scaled(np.full(len(asked), self._seen[j, 0]) if fixed else asked)
+            half[j] = self._gp.average_half_width(Z, j, s[: len(grid)], s[len(grid) :], alpha)
+        half *= self._y_spread
+        if versus is None:
+            low, high = self._to_units(self._from_units(np.array([value - half, value + half])))
+        else:
+            value = value[:, :-1] - value[:, -1:]
+            limit = 1 if self.binary_ else np.inf
+            low, high = np.clip(np.array([value - half, value + half]), -limit, limit)
+        return value, low, high

@@ -1,0 +1,130 @@
+"""Overlap for doses: which arms, and which doses of them, did rows like this one really get?
+
+Rows count as alike unless the data show that they were treated differently. So a tree sorts the
+rows into groups, and it splits only where the two sides' treatments differ beyond chance. In a
+randomised trial all rows stay in one group. Where a formula set the dose, the groups are small,
+and each has a narrow range of doses. Outcomes play no part. Doses s run from 0 to 1.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from estimator import Array, rows_by_arm
+from metaite_lab._trees import Split, grow, halfway
+
+_LEAST_ROWS = 10  # in a group
+
+
+class Support:
+    """One tree groups all rows by their arms, and one for each arm groups its rows by the dose."""
+
+    def __init__(self, Z: Array, arm: Array, s: Array) -> None:
+        in_arm = np.eye(arm.max() + 1)[arm]
+        self._by_arm = _Groups(Z, in_arm, lambda rows: arm[rows])
+        counts = self._by_arm.sums(in_arm)
+        expected = counts.sum(1, keepdims=True) * in_arm.mean(0)
+        # A group lacks an arm if it has under a tenth of its share. The 1 allows for rare arms.
+        self._has_arm = counts + 1 >= 0.1 * expected
+        self.arms = [_ArmSupport(Z[rows], s[rows]) for rows in rows_by_arm(arm)]
+
+    def at(self, Z: Array, grid: Array) -> Array:
+        """(n, k, g): did rows like these get that arm, at about that dose?"""
+        has_dose = np.stack([own.at(Z, grid) for own in self.arms], axis=1)
+        return self._has_arm[self._by_arm.of(Z), :, None] & has_dose
+
+
+class _ArmSupport:
+    """The doses of one arm. `unexplained` is the share of their variance that Z leaves open."""
+
+    def __init__(self, Z: Array, s: Array) -> None:
+        self._s = s
+        self._groups = _Groups(Z, s[:, None], lambda rows: _dose_classes(s[rows]))
+        self.unexplained = self._groups.unexplained[0]
+
+    def at(self, Z: Array, grid: Array) -> Array:
+        """(n, g)."""
+        groups, group = np.unique(self._groups.of(Z), return_inverse=True)
+        found = np.array([_near(self._s[self._groups.known == each], grid) for each in groups])
+        return found[group]
+
+
+def _near(given: Array, grid: Array) -> Array:
+    """(g,): which doses lie among those given to a group, with 3 and 1% of its rows close by."""
+    given = np.sort(given)
+    inside = (given[0] - 0.01 <= grid) & (grid <= given[-1] + 0.01)
+    reach = max(0.05, 5 * np.ptp(given) / len(given))  # few rows leave wide gaps by chance
+    close = np.searchsorted(given, grid + reach, "right") - np.searchsorted(given, grid - reach)
+    return inside & (close >= max(min(3, len(given)), 0.01 * len(given)))
+
+
+def _dose_classes(s: Array) -> Array:
+    """From the lowest tenth to the highest, so a split can find a change of spread or of limit."""
+    cuts = np.quantile(s, [0.1, 0.5, 0.9])
+    # A dose on a cut gets a class to itself, if it is common: as 0 is, when most had none.
+    common = [cut for cut in cuts if np.mean(s == cut) >= 0.1]
+    return np.searchsorted(cuts, s) + np.searchsorted(common, s, "right")
+
+
+class _Groups:
+    """The leaves of a tree whose splits tell classes(rows) apart. `known` has each row's leaf.
+
+    A tree is poor at sums of many columns, so it may also split on a linear fit to the targets.
+    """
+
+    def __init__(self, Z: Array, targets: Array, classes: Callable[[Array], Array]) -> None:
+        self._centre = Z.mean(0)
+        targets = targets - targets.mean(0)
+        variance = targets.var(0) + 1e-12
+        slopes, fitted = _ridge(Z - self._centre, targets)
+        left_by_line = np.mean((targets - fitted) ** 2, axis=0) / variance
+        useful = left_by_line < 0.95
+        self._slopes = slopes[:, useful]
+        X = np.hstack([Z, fitted[:, useful]])
+        self._tree = grow(X, np.arange(len(X)), lambda rows: _clear_split(X[rows], classes(rows)))
+        self.known = self._tree.leaves(X)
+        means = self.sums(targets)[self.known] / np.bincount(self.known)[self.known, None]
+        left_by_tree = np.mean((targets - means) ** 2, axis=0) / variance
+        self.unexplained = np.minimum(left_by_line, left_by_tree)
+
+    def of(self, Z: Array) -> Array:
+        """(n,): the groups of new rows."""
+        return self._tree.leaves(np.hstack([Z, (Z - self._centre) @ self._slopes]))
+
+    def sums(self, values: Array) -> Array:
+        """Each group's sums of the known rows' (n, c) values."""
+        return np.column_stack([np.bincount(self.known, column) for column in values.T])
+
+
+def _ridge(Z: Array, targets: Array) -> tuple[Array, Array]:
+    """The slopes, and each row's prediction from the other rows alone. Both inputs are centred."""
+    pull = np.linalg.solve(Z.T @ Z + np.eye(Z.shape[1]), Z.T)
+    slopes = pull @ targets
+    leverage = np.sum(Z * pull.T, axis=1, keepdims=True) + 1 / len(Z)  # the mean has its share
+    return slopes, targets - (targets - Z @ slopes) / (1 - leverage)
+
+
+def _clear_split(x: Array, classes: Array) -> Split:
+    """The split that makes the classes likeliest, if it gains more than the best by chance does."""
+    n = len(x)
+    members = classes[:, None] == np.unique(classes)
+    total = members.sum(0)
+    if n < 2 * _LEAST_ROWS or len(total) == 1:
+        return None
+    places = np.unique(np.linspace(_LEAST_ROWS - 1, n - _LEAST_ROWS - 1, 16).astype(int))
+    cuts = np.sort(x, axis=0)[places]
+    left = np.array([(x <= cut).T @ members.astype(float) for cut in cuts])
+    right = total - left
+    gain = _log_likelihood(left) + _log_likelihood(right) - _log_likelihood(total)
+    gain[right.sum(-1) < _LEAST_ROWS] = 0
+    # Chance gains more, the more splits are tried and the more classes there are.
+    if gain.max() < np.log(gain.size) + len(total) + 3:
+        return None
+    place, column = np.unravel_index(gain.argmax(), gain.shape)
+    return int(column), halfway(x[:, column], cuts[place, column])
+
+
+def _log_likelihood(counts: Array) -> Array:
+    """Σ count·log(share), over the classes on the last axis."""
+    shares = np.maximum(counts, 1) / np.maximum(counts.sum(-1, keepdims=True), 1)
+    return np.sum(counts * np.log(shares), axis=-1)
