@@ -11,6 +11,7 @@ import tempfile
 import urllib.request
 from collections.abc import Sequence
 from http.client import HTTPException
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,6 +20,8 @@ from numpy.random import Generator
 
 Array: TypeAlias = Any
 Sizes: TypeAlias = Sequence[int | None]  # rows to keep in each arm; None keeps the arm whole
+
+_TWINS_SIZES: dict[int, Sizes] = {2: (4594, 80), 4: (None, 160, None, 160)}  # by number of arms
 
 
 class Dataset(NamedTuple):
@@ -41,12 +44,26 @@ class Study(NamedTuple):
     columns: tuple[str, ...]
 
 
+def as_sizes(sizes: Any, arms: int) -> list[int | None]:
+    """A list, tuple or array of sizes, as a checked list."""
+    found = np.array(sizes, dtype=object, ndmin=1).tolist()
+    valid = [size is None or (isinstance(size, Integral) and int(size) > 0) for size in found]
+    if len(found) != arms or not all(valid):
+        raise ValueError(
+            f"sizes needs a size for each of {arms} arms, not {sizes}. A size is a positive whole "
+            "number, or None to keep an arm whole."
+        )
+    return found
+
+
 def thin(data: Dataset, sizes: Sizes, seed: int | Generator = 0) -> Dataset:
     """Keep sizes[j] random training rows of arm j, or all that it has."""
-    rng, arms = np.random.default_rng(seed), np.unique(data.t)
-    if len(sizes) != len(arms) or any(size is not None and size < 1 for size in sizes):
-        raise ValueError(f"sizes needs a positive size for each of {len(arms)} arms, not {sizes}.")
-    rows = [rng.permutation(np.flatnonzero(data.t == a))[: sizes[j]] for j, a in enumerate(arms)]
+    rng = np.random.default_rng(seed)
+    arms = np.unique(data.t)
+    rows = [
+        rng.permutation(np.flatnonzero(data.t == arm))[:size]
+        for arm, size in zip(arms, as_sizes(sizes, len(arms)), strict=True)
+    ]
     kept = np.sort(np.concatenate(rows))
     return data._replace(X=data.X[kept], t=data.t[kept], y=data.y[kept])
 
@@ -82,7 +99,8 @@ def simulate_twins(
     if arms not in (2, 4):
         raise ValueError(f"Simulated Twins has 2 or 4 arms, not {arms}.")
     rng = np.random.default_rng(seed)
-    weeks, age = np.clip(rng.normal(32, 4, n), 20, 42), np.clip(rng.normal(27, 6, n), 14, 48)
+    weeks = np.clip(rng.normal(32, 4, n), 20, 42)
+    age = np.clip(rng.normal(27, 6, n), 14, 48)
     columns = {
         "gestation_weeks": weeks,
         "mother_age": age,
@@ -95,7 +113,8 @@ def simulate_twins(
         "diabetes": rng.random(n) < 0.04,
         "hypertension": rng.random(n) < 0.08,
     }
-    X, early = np.column_stack(list(columns.values())), (32 - weeks) / 4
+    X = np.column_stack(list(columns.values()))
+    early = (32 - weeks) / 4
     risk = -2.3 + 1.7 * early + 0.5 * columns["smoker"] + 0.4 * columns["hypertension"]
     risk -= 0.05 * (columns["prenatal_visits"] - 10)
     heavier = -0.1 - 0.6 * _sigmoid(2 * early - 1)  # weight helps most in the earliest births
@@ -104,8 +123,13 @@ def simulate_twins(
     t = _draw_heavier(rng, X)
     t = t if arms == 2 else 2 * t + rng.integers(2, size=n)
     y = (rng.random(n) < truth[np.arange(n), t]).astype(float)
-    sizes = sizes or ((4594, 80) if arms == 2 else (None, 160, None, 160))
+    sizes = _TWINS_SIZES[arms] if sizes is None else sizes
     return thin(_split(rng, X, t, y, truth), sizes, rng)._replace(columns=tuple(columns))
+
+
+def _shares(table: Array) -> Array:
+    """Each row divided by its sum."""
+    return table / table.sum(1, keepdims=True)
 
 
 def news_corpus(
@@ -113,7 +137,8 @@ def news_corpus(
 ) -> tuple[Array, Array]:
     """Word counts, simulated unless given, and each document's shares z of 50 topics."""
     if counts is None:
-        topics, popularity = rng.dirichlet(np.full(words, 0.02), 50), 1 / np.arange(1, 51)
+        topics = rng.dirichlet(np.full(words, 0.02), 50)
+        popularity = 1 / np.arange(1, 51)
         mix = rng.dirichlet(popularity / popularity.sum(), documents)
         counts = rng.multinomial(50 + rng.poisson(200, documents), mix @ topics).astype(float)
     else:
@@ -125,8 +150,10 @@ def news_corpus(
         topics = rng.dirichlet(np.ones(counts.shape[1]), 50)
         for _ in range(50):  # expectation-maximisation of counts ≈ mix @ topics
             ratio = counts / (mix @ topics + 1e-12)
-            mix, topics = mix * (ratio @ topics.T), topics * (mix.T @ ratio)
-            mix, topics = (part / part.sum(1, keepdims=True) for part in (mix, topics))
+            by_document = mix * (ratio @ topics.T)
+            by_word = topics * (mix.T @ ratio)
+            mix = _shares(by_document)
+            topics = _shares(by_word)
     topics = topics + 1e-12
     return counts, counts @ (topics / topics.sum(0)).T / counts.sum(1, keepdims=True)
 
@@ -134,7 +161,8 @@ def news_corpus(
 def pca(X: Array, X_test: Array, components: int = 50, seed: int = 0) -> tuple[Array, Array]:
     """Both tables on the top directions of X alone, found by power iteration, on one scale."""
     centre = X.mean(0)
-    X, basis = X - centre, np.random.default_rng(seed).normal(size=(X.shape[1], components + 20))
+    X = X - centre
+    basis = np.random.default_rng(seed).normal(size=(X.shape[1], components + 20))
     for _ in range(3):
         basis = np.linalg.qr(X.T @ (X @ basis))[0]
     basis = basis @ np.linalg.svd(X @ basis, full_matrices=False)[2][:components].T
@@ -148,16 +176,16 @@ def reduce_counts(counts: Array, counts_test: Array) -> tuple[Array, Array]:
     """PCA-50 of √(count / document length). A table of up to 200 words is left as it is."""
     if counts.shape[1] <= 200:
         return counts, counts_test
-    train, test = (np.sqrt(c / c.sum(1, keepdims=True)) for c in (counts, counts_test))
-    return pca(train, test)
+    return pca(np.sqrt(_shares(counts)), np.sqrt(_shares(counts_test)))
 
 
 def _news_propensity(a: Array, kappa: float) -> Array:
-    """softmax(κ·a + b), with b set so that the arms expect equal shares, and a floor of 0.1/k."""
-    k, b = a.shape[1], -kappa * a.mean(0)
+    """softmax(κ·a + b), with b set so that arms expect equal shares, and each at least 0.1/k."""
+    k = a.shape[1]
+    b = -kappa * a.mean(0)
     for _ in range(200):
-        q = np.exp(kappa * a + b - (kappa * a + b).max(1, keepdims=True))
-        q /= q.sum(1, keepdims=True)
+        logits = kappa * a + b
+        q = _shares(np.exp(logits - logits.max(1, keepdims=True)))
         b = b - np.log(k * q.mean(0))
     return 0.9 * q + 0.1 / k
 
@@ -183,10 +211,12 @@ def simulate_news(
     rng = np.random.default_rng(seed)
     X, z = news_corpus(rng, counts, documents=documents, words=words)
     train, test = np.split(rng.permutation(len(X)), [len(X) * 4 // 5])
-    published = (1634, 160) if arms == 2 else (860, 80, 80, 80)
-    sizes = sizes or [max(2, size * len(X) // 5000) for size in published]
-    least, most = np.array([size or 2 for size in sizes]), int(0.9 * len(train) / arms)
-    if len(sizes) != arms or least.max() > most:
+    if sizes is None:
+        published = (1634, 160) if arms == 2 else (860, 80, 80, 80)
+        sizes = [max(2, size * len(X) // 5000) for size in published]
+    least = np.array([size or 2 for size in as_sizes(sizes, arms)])
+    most = int(0.9 * len(train) / arms)
+    if least.max() > most:
         raise ValueError(f"{len(X)} documents allow {arms} sizes of up to {most}, not {sizes}.")
     D = np.linalg.norm(z[:, None] - z[rng.choice(len(z), arms, replace=False)], axis=2)
     mu = np.clip(rng.normal(0.45, 0.15, arms), 0.1, 0.9)
@@ -210,15 +240,18 @@ def load_twins(arms: int = 2, *, seed: int = 0, sizes: Sizes | None = None) -> D
     rng = np.random.default_rng(seed)
     if arms == 2:
         table = np.loadtxt(fetch("Twin_data.csv.gz"), delimiter=",", skiprows=1, encoding="utf-8")
-        X, truth = table[:, :30], (table[:, 30:] < 9999).astype(float)
-        t, sizes = _draw_heavier(rng, X), sizes or (4594, 80)
+        X = table[:, :30]
+        truth = (table[:, 30:] < 9999).astype(float)
+        t = _draw_heavier(rng, X)
     elif arms == 4:
         table = np.loadtxt(fetch("Final_data_twins.csv"), delimiter=",", skiprows=1)
-        X, sex = np.delete(table[:, 1:76], 34, axis=1), table[:, 35].astype(int)
+        X = np.delete(table[:, 1:76], 34, axis=1)
+        sex = table[:, 35].astype(int)
         truth = np.where(sex[:, None] == [0, 1, 0, 1], table[:, [77, 77, 78, 78]], np.nan)
-        t, sizes = 2 * _draw_heavier(rng, X) + sex, sizes or (None, 160, None, 160)
+        t = 2 * _draw_heavier(rng, X) + sex
     else:
         raise ValueError(f"Twins has 2 or 4 arms, not {arms}.")
+    sizes = _TWINS_SIZES[arms] if sizes is None else sizes
     return thin(_split(rng, X, t, truth[np.arange(len(t)), t], truth), sizes, rng)
 
 
@@ -251,7 +284,8 @@ def fetch(name: str) -> Path:
         raise ValueError(f"There is no public file {name!r}. There are {list(_FILES)}.")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "metaite"
     path = Path(os.environ.get("METAITE_DATA") or cache).expanduser() / name
-    address, sha256 = f"{_HOST}/{_FILES[name][0]}/{name}", _FILES[name][1]
+    folder, sha256 = _FILES[name]
+    address = f"{_HOST}/{folder}/{name}"
     if path.exists():
         if hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
             raise ValueError(f"{path} fails its SHA-256 check. Replace it with {address}")

@@ -1,9 +1,12 @@
 """The dose metrics on numbers worked by hand, and what the simulated data must show."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from pytest import approx
 
+import data
 from metaite_lab.dose import rmise, root_dpe, root_pe, simulate_dose_custom, simulate_dose_news
 
 S = np.linspace(0, 1, 65)
@@ -76,3 +79,18 @@ def test_the_custom_variant_follows_its_formula_and_both_arms_have_all_doses():
     assert d.y == approx(abs(d.X.sum(1) / 50**0.5 + np.where(d.t, 2, -2) / (0.1 + d.dose)))
     assert d.truth[:, 1, 0] == approx(d.X_test.sum(1) / 50**0.5 + 20)
     assert all(np.histogram(d.dose[d.t == j], 5, (0, 1))[0].min() > 0 for j in (0, 1))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(data.simulate_twins, n=600),
+        partial(data.simulate_news, documents=400, words=60),
+        partial(simulate_dose_news, documents=400, words=60),
+    ],
+)
+def test_sizes_may_be_an_array_and_bad_ones_are_refused_by_name(make):
+    assert list(np.bincount(make(sizes=np.array([50, 20])).t)) == [50, 20]
+    for bad in (50, [], [50], [50, 0], [50, 2.5], "ab", np.ones((2, 2), int)):
+        with pytest.raises(ValueError, match="a size for each of 2 arms"):
+            make(sizes=bad)

@@ -116,6 +116,24 @@ def test_drnet_follows_the_dose_inside_one_range():
     assert model.curves(X, doses=[0.3, 0.4]).mean((0, 1)) == approx([0.3, 0.4], abs=0.02)
 
 
+@pytest.mark.parametrize("model", [dose.DoseTARNet(), dose.DRNet()])
+def test_an_edit_to_hidden_reaches_every_layer(model, monkeypatch):
+    def without_activation(params, x):
+        for W, b in params:
+            x = x @ W + b
+        return x
+
+    params = started(model)
+    x = np.outer([-3, 0, 3], np.ones(3)).astype("f")
+
+    def bend():
+        return np.diff(model._forward(params, x, np.zeros(3, int), np.zeros(3, "f"))[:, 0], 2)
+
+    assert abs(bend()) > 0.01
+    monkeypatch.setattr(_networks, "hidden", without_activation)
+    assert abs(bend()) < 1e-5  # the whole net is a straight line
+
+
 def test_routed_layers_match_a_loop_and_finite_differences(finite_differences):
     rng, route = np.random.default_rng(0), np.array([2, 0, 2, 2, 0])  # copy 1 has no rows
     x, W, b = parts = [rng.normal(size=shape) for shape in [(5, 3), (3, 3, 2), (3, 1, 2)]]

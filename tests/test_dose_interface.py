@@ -1,6 +1,8 @@
 """What holds for every dose estimator: shapes, units, checks and warnings."""
 
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -33,18 +35,28 @@ def trial():
     return {"X": X, "t": t, "dose": mg, "y": y}
 
 
-def test_predict_curves_and_recommend_agree(model, trial):
+def test_predict_and_curves_agree(model, trial):
     X = trial["X"][:7]
-    curves, best = model.fit(**trial).curves(X), model.recommend(X)
+    curves = model.fit(**trial).curves(X)
     assert list(model.arms_) == ["iron", "zinc"] and model.doses_ == approx(np.linspace(10, 50, 65))
     assert curves.shape == (7, 2, 65)
     assert model.predict(X, dose=30) == approx(curves[:, :, 32], abs=1e-4)
     assert model.curves(X, doses=[50, 10]) == approx(curves[:, :, [64, 0]], abs=1e-4)
     own = 9 * np.arange(7)
     assert model.predict(X, dose=model.doses_[own]) == approx(curves[range(7), :, own], abs=1e-4)
-    for choice, sign in [(best, 1), (model.recommend(X, maximize=False), -1)]:
-        worth = model.predict(X, dose=choice.dose)[range(7), (choice.arm == "zinc") * 1]
-        assert (sign * worth >= np.max(sign * curves, axis=(1, 2)) - 1e-4).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_advice_is_the_best_supported_choice_and_dose_gp_goes_by_its_band(model, trial, sign):
+    X = trial["X"][:7]
+    arm, mg = model.fit(**trial).recommend(X, maximize=sign > 0)
+    doses = np.append(mg, model.doses_)
+    worth = sign * model.curves(X, doses=doses)
+    if isinstance(model, dose.DoseGP):
+        worth = np.min(sign * np.array(model.curve_interval(X, doses=doses)), axis=0)
+    worth[~model.supported(X, doses=doses)] = -np.inf
+    chosen = worth[range(7), (arm == "zinc") * 1, range(7)]
+    assert (chosen >= worth.max(axis=(1, 2)) - 1e-4).all()
 
 
 def test_the_units_of_doses_and_outcomes_do_not_matter(model, trial):
@@ -88,7 +100,7 @@ def test_a_comparator_at_one_dose_is_taken_at_that_dose_and_fit_says_so(trial):
     zinc = trial["t"] == "zinc"
     trial["dose"][zinc] = 20
     with pytest.warns(UserWarning, match="Arm 'zinc' always had the dose 20"):
-        model = dose.DoseGP(members=1).fit(**trial | {"y": trial["dose"]})
+        model = dose.DoseGP(members=1, steps=30).fit(**trial | {"y": trial["dose"]})
     assert model.curves(trial["X"][:1])[0, 1] == approx(np.full(65, 20), abs=0.5)
 
 
@@ -131,7 +143,7 @@ def test_an_arm_is_never_recommended_at_a_dose_beyond_its_own(trial):
     iron = trial["t"] == "iron"
     trial["dose"][iron] = np.linspace(10, 21, 60)
     trial["y"] = np.where(iron, trial["dose"], 0)  # more would seem better still
-    model = dose.DoseGP(members=1).fit(**trial)
+    model = dose.DoseGP(members=1, steps=30).fit(**trial)
     arms, doses = model.recommend(trial["X"][:3])
     assert list(arms) == ["iron"] * 3 and doses == approx([21] * 3)
     with pytest.warns(UserWarning, match="outside those of arm 'iron', 10 to 21"):
@@ -162,3 +174,35 @@ def test_doses_that_rise_by_factors_get_advice_and_each_can_be_recommended(trial
 def test_the_score_is_minus_the_squared_error_with_each_arm_counting_equally():
     rows = {"X": range(6), "t": [0, 0, 0, 0, 1, 1], "dose": [1, 2] * 3, "y": [0, 0, 2, 2, 0, 6]}
     assert dose.DoseArmMeans().fit(**rows).score(**rows) == approx(-(1 + 9) / 2)
+
+
+def test_a_single_drug_needs_no_t(trial):
+    named = dose.DoseKNN().fit(**trial | {"t": ["iron"] * 120})
+    t = trial.pop("t")
+    unnamed = dose.DoseKNN().fit(**trial)
+    assert np.array_equal(unnamed.curves(trial["X"]), named.curves(trial["X"]))
+    assert unnamed.score(**trial) == named.score(**trial, t=["iron"] * 120)
+    with pytest.raises(ValueError, match="Give each row's arm"):
+        dose.DoseKNN().fit(**trial, t=t).score(**trial)
+
+
+@pytest.mark.parametrize(
+    "model, change",
+    [
+        (dose.DRNet(steps=10), {"ranges": 10}),
+        (dose.DoseKNN(), {"neighbours": 1, "dose_weight": 9.0}),
+        (dose.DoseGP(steps=2), {"members": 1, "exact_rows": 20}),
+    ],
+)
+def test_new_settings_wait_for_the_next_fit(model, change, trial):
+    before = model.fit(**trial).predict(trial["X"], dose=45)
+    assert np.array_equal(model.set_params(**change).predict(trial["X"], dose=45), before)
+    assert not np.allclose(model.fit(**trial).predict(trial["X"], dose=45), before)
+
+
+def test_the_models_work_beside_a_students_own_data_and_metrics(tmp_path, child_env):
+    for name in ("data.py", "metrics.py"):
+        (tmp_path / name).write_text("raise SystemExit('imported')", encoding="utf-8")
+    code = "from metaite_lab.dose import *\n"
+    code += "DoseGP(steps=1).fit([1, 3, 2], dose=[1, 2, 3], y=[0, 1, 4])"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=child_env, check=True)

@@ -1,6 +1,7 @@
 """Not only which treatment, but how much: dose-response curves. docs/doses.md is the manual.
 
-Read _base.py for the interface, then _networks.py for DRNet.
+Read _base.py for the interface, then _networks.py for DRNet, _gp.py for DoseGP, and _support.py for
+the doses that a row can be advised.
 """
 
 from metaite_lab.dose._base import DoseEstimator, Recommendation

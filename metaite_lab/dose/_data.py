@@ -1,12 +1,17 @@
-"""News with doses, where each row's whole dose-response curves are known."""
+"""News with doses, where each row's whole dose-response curves are known.
 
+The simulators import `data` only when they are called. The dose models share this package, and
+they must load beside a student's own file of that name.
+"""
+
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from data import Sizes, draw_arms, news_corpus, pca, reduce_counts
 from estimator import Array
+from nets import softmax
 
 _GRID = np.linspace(0, 1, 65)
 
@@ -29,7 +34,7 @@ def _bumps(rng: Generator, z: Array, arms: int, kappa: float) -> Any:
     peak = np.clip(rng.normal(0.45, 0.15, (arms, 2)), 0, 1) + rng.normal(0, 0.1, (arms, 2))
     width = np.clip(rng.normal(0.1, 0.05, (arms, 2)), 0, 1) + 0.025
     distance = np.linalg.norm(z[:, None, None] - anchors, axis=-1)
-    mix = _softmax(kappa * distance)  # (n, k, 2): the farther anchor weighs more
+    mix = softmax(kappa * distance)  # (n, k, 2): the farther anchor weighs more
 
     def curve(rows: Array, s: Array) -> Array:
         return np.sum(mix[rows] * np.exp(-((s[..., None] - peak) ** 2) / (2 * width**2)), axis=-1)
@@ -37,16 +42,11 @@ def _bumps(rng: Generator, z: Array, arms: int, kappa: float) -> Any:
     return curve
 
 
-def _softmax(a: Array) -> Array:
-    weights = np.exp(a - a.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True)
-
-
 def simulate_dose_news(
     arms: int = 2,
     *,
     seed: int = 0,
-    sizes: Sizes | None = None,
+    sizes: Sequence[int | None] | None = None,
     counts: Any = None,
     raw: bool = False,
     documents: int = 5000,
@@ -57,11 +57,13 @@ def simulate_dose_news(
     Doses lie in [0, 1], and high ones are rare. `sizes` keeps at most so many training rows of each
     arm. `counts` and `raw` are as in `data.simulate_news`.
     """
-    if arms < 2 or (sizes is not None and len(sizes) != arms):
-        raise ValueError(f"News needs 2 or more arms and a size for each, not {arms} and {sizes}.")
-    if any(size is not None and size < 1 for size in sizes or []):
-        raise ValueError(f"sizes must be positive, or None to keep an arm whole, but are {sizes}.")
-    rng, kappa = np.random.default_rng(seed), 10 if arms < 16 else 7
+    from data import as_sizes, draw_arms, news_corpus, reduce_counts
+
+    if arms < 2:
+        raise ValueError(f"News needs 2 or more arms, not {arms}.")
+    sizes = [None] * arms if sizes is None else as_sizes(sizes, arms)
+    rng = np.random.default_rng(seed)
+    kappa = 10 if arms < 16 else 7
     X, z = news_corpus(rng, counts, documents=documents, words=words)
     if len(X) < 5 * arms:
         raise ValueError(f"{len(X)} documents are too few for {arms} arms.")
@@ -71,12 +73,12 @@ def simulate_dose_news(
     curve = _bumps(rng, z, arms, kappa)
     offered = np.minimum(1, rng.exponential(0.25, (len(train), arms)))  # a dose of every arm
     B = curve(train, offered)
-    t = draw_arms(rng, 0.9 * _softmax(kappa * mu * B) + 0.1 / arms)
+    t = draw_arms(rng, 0.9 * softmax(kappa * mu * B) + 0.1 / arms)
     own = np.arange(len(train)), t
     y = 50 * (mu[t] + rng.normal(0, sigma[t])) * B[own]
     truth = np.stack([50 * mu * curve(test, s) for s in _GRID], axis=-1)
     X, X_test = (X[train], X[test]) if raw else reduce_counts(X[train], X[test])
-    by_arm = [np.flatnonzero(t == j)[:size] for j, size in enumerate(sizes or [None] * arms)]
+    by_arm = [np.flatnonzero(t == j)[:size] for j, size in enumerate(sizes)]
     kept = np.sort(np.concatenate(by_arm))  # the rows are in random order already
     return DoseDataset(X[kept], t[kept], offered[own][kept], y[kept], X_test, truth, _GRID.copy())
 
@@ -85,6 +87,8 @@ def simulate_dose_custom(
     *, seed: int = 0, counts: Any = None, documents: int = 5000, words: int = 3477
 ) -> DoseDataset:
     """The reproduction's own variant: two arms, no noise, and a steep fall as the dose rises."""
+    from data import news_corpus, pca
+
     rng = np.random.default_rng(seed)
     counts, _ = news_corpus(rng, counts, documents=documents, words=words)
     if min(counts.shape) <= 50:

@@ -12,7 +12,8 @@ from estimator import Array
 
 
 def _pair(curves: Any, truth: Any, maximize: bool = True) -> tuple[Array, Array]:
-    a, b = np.asarray(curves, dtype=float), np.asarray(truth, dtype=float)
+    a = np.asarray(curves, dtype=float)
+    b = np.asarray(truth, dtype=float)
     if a.shape != b.shape or a.ndim != 3 or a.size == 0 or a.shape[2] < 2:
         raise ValueError(
             "The curves and the truth must both be (rows, arms, 2 or more doses), "

@@ -17,13 +17,15 @@ from numpy.random import Generator
 import nets
 from estimator import hold_out
 from metaite_lab.dose._base import DoseEstimator
-from nets import Array, Params, Tree, elu, hidden, init_mlp, mlp
+from nets import Array, Params, Tree, hidden, init_mlp, mlp
 
 
 def _routed(layers: Params, h: Array, route: Array) -> Array:
     """Hidden layers, of which there is a stack of copies. Row i takes copy route[i]."""
     for W, b in layers:
-        h = elu(_routed_dense(h, W, b, route))
+        # `hidden` cannot route, so it gets a layer that changes nothing, and adds its activation.
+        identity = np.eye(W.shape[-1], dtype="f"), np.zeros(W.shape[-1], "f")
+        h = hidden([identity], _routed_dense(h, W, b, route))
     return h
 
 
@@ -65,18 +67,20 @@ class _DoseNet(DoseEstimator):
     def _fit(self, Z: Array, arm: Array, s: Array, y: Array, rng: Generator) -> None:
         if self.held_out >= 1:
             raise ValueError(f"held_out must be a share below 1, but is {self.held_out}.")
-        Z, s, y = Z.astype("f"), s.astype("f"), y.astype("f")[:, None]
+        Z = Z.astype("f")
+        s = s.astype("f")
+        y = y.astype("f")[:, None]
         train, held = hold_out(rng, arm, self.held_out)
-        held, objective = rng.permutation(held)[:2000], nets.Objective(self.steps)
+        held = rng.permutation(held)[:2000]
+        objective = nets.Objective(self.steps)
 
         def factual(params: Tree, rows: Array) -> Array:
             out = self._forward(params, Z[rows], arm[rows], s[rows])
             return nets.mean(nets.row_loss(out, y[rows], self.binary_))
 
         def loss(params: Tree, rows: Array) -> Array:
-            layers = [
-                layer for name in sorted(params, key="first".__ne__) for layer in params[name]
-            ]
+            later = [layer for name in params if name != "first" for layer in params[name]]
+            layers = [*params["first"], *later]  # sparsity acts on the first layer alone
             penalty = nets.weight_penalty(layers, self.decay, self.sparsity)
             return objective(factual(params, rows), penalty)
 
@@ -92,7 +96,9 @@ class _DoseNet(DoseEstimator):
         self.history_["fit"] = objective.fits
 
     def _predict(self, Z: Array, s: Array) -> Array:
-        Z, s, arms = Z.astype("f"), s.astype("f"), range(len(self.arms_))
+        Z = Z.astype("f")
+        s = s.astype("f")
+        arms = range(len(self.arms_))
         out = np.hstack([self._forward(self.params_, Z, np.full(len(Z), j), s) for j in arms])
         return nets.sigmoid(out.astype(float)) if self.binary_ else out.astype(float)
 
@@ -113,7 +119,8 @@ class DoseTARNet(_DoseNet):
     """A head for each arm. The dose is one more covariate, and is easily lost among many."""
 
     def _init(self, rng: Generator, p: int, arm: Array, s: Array) -> Tree:
-        first, head = self._first(rng, p + 1), init_mlp(rng, [self.block[-1], *self.block, 1])
+        first = self._first(rng, p + 1)
+        head = init_mlp(rng, [self.block[-1], *self.block, 1])
         return {"first": first, "heads": _copies(head, len(self.arms_))}
 
     def _forward(self, params: Tree, x: Array, arm: Array, s: Array) -> Array:
@@ -136,12 +143,14 @@ class DRNet(_DoseNet):
         return np.clip(np.floor(self.ranges * s), 0, self.ranges - 1).astype(int)
 
     def _init(self, rng: Generator, p: int, arm: Array, s: Array) -> Tree:
-        k, every, width = len(self.arms_), np.arange(self.ranges), self.block[-1]
+        k = len(self.arms_)
+        width = self.block[-1]
         # A range in which an arm has no rows borrows the nearest head of that arm that has some.
         seen = [np.unique(self._range(s[arm == j])) for j in range(k)]
-        nearest = [own[np.abs(own - every[:, None]).argmin(1)] for own in seen]
+        nearest = [own[np.abs(own - np.arange(self.ranges)[:, None]).argmin(1)] for own in seen]
         self._head_of = np.array(nearest) + self.ranges * np.arange(k)[:, None]
-        first, block = self._first(rng, p), init_mlp(rng, [width, *self.block])
+        first = self._first(rng, p)
+        block = init_mlp(rng, [width, *self.block])
         sizes = zip([width, *self.block], [*self.block, 1], strict=True)
         head = [init_mlp(rng, [inputs + 1, outputs])[0] for inputs, outputs in sizes]
         blocks = _copies(block, k * self.ranges if self._block_per_range else k)
@@ -180,11 +189,13 @@ def _routed_dense(x: Array, W: Array, b: Array, route: Array) -> Array:
 def _routed_dense_vjp(wanted: Any, out: Array, args: Any, _: Any) -> Callable[[Array], Any]:
     def vjp(g: Array) -> list[Array]:
         x, W, b, route = args
-        found = g_x, g_W, g_b = [np.zeros_like(part) for part in (x, W, b)]
+        g_x, g_W, g_b = map(np.zeros_like, (x, W, b))
         for copy, rows in _groups(route):
             part = g[rows]
-            g_x[rows], g_W[copy], g_b[copy] = part @ W[copy].T, x[rows].T @ part, part.sum(0)
-        return [found[i] for i in wanted]
+            g_x[rows] = part @ W[copy].T
+            g_W[copy] = x[rows].T @ part
+            g_b[copy] = part.sum(0)
+        return [(g_x, g_W, g_b)[i] for i in wanted]
 
     return vjp
 

@@ -1,4 +1,4 @@
-"""Dose estimators that need no training: a floor, and nearest neighbours."""
+"""Dose estimators that need no training: a baseline, and nearest neighbours."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from metaite_lab.dose._base import DoseEstimator
 
 
 class DoseArmMeans(DoseEstimator):
-    """A floor: each arm's mean outcome, whatever the covariates and the dose."""
+    """A baseline: each arm's mean outcome, whatever the covariates and the dose."""
 
     def _fit(self, Z: Array, arm: Array, s: Array, y: Array, rng: Generator) -> None:
         self._means = np.bincount(arm, y) / np.bincount(arm)

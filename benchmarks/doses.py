@@ -1,0 +1,138 @@
+"""How often do DoseGP's 95% intervals hold the truth?
+
+    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/doses.py average
+    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/doses.py bands
+
+`average` tries `average_curve` on small studies of one drug, whose dose follows covariates that
+also drive the outcome. `bands` tries `curve_interval` on data sets of the dose study.
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from estimator import Array
+from metaite_lab.dose import DoseGP
+from metaite_lab.studies import dose_study
+from nets import sigmoid
+
+ROWS = 200
+
+
+class Problem(NamedTuple):
+    """Observed rows, and expected(dose): each row's expected outcome at that dose."""
+
+    X: Array
+    dose: Array
+    y: Array
+    expected: Callable[[Array], Array]
+
+
+def plateau(rng: Generator) -> Problem:
+    """The sicker get more, and fare worse. The benefit levels off."""
+    X = rng.normal(size=(ROWS, 5))
+    severity = X[:, :3].sum(1) / 3**0.5
+    dose = sigmoid(0.8 * severity + rng.normal(size=ROWS))
+
+    def expected(dose: Array) -> Array:
+        return 4 * dose / (0.3 + dose) - 1.5 * severity
+
+    return Problem(X, dose, rng.normal(expected(dose), 1), expected)
+
+
+def peak(rng: Generator) -> Problem:
+    """Each person has a best dose. The confounding bends, so a line would miss it."""
+    X = rng.uniform(-1, 1, (ROWS, 5))
+    need = X[:, 0] ** 2 + np.sin(2 * X[:, 1]) / 2
+    dose = sigmoid(1.5 * need - 0.5 + rng.normal(size=ROWS))
+
+    def expected(dose: Array) -> Array:
+        return 3 * np.exp(-(((dose - 0.5 - 0.15 * X[:, 2]) / 0.25) ** 2)) + 2 * need
+
+    return Problem(X, dose, rng.normal(expected(dose), 0.5), expected)
+
+
+def cure(rng: Generator) -> Problem:
+    """The outcome is yes or no."""
+    X = rng.normal(size=(ROWS, 5))
+    dose = sigmoid(0.6 * X[:, 0] + 0.4 * X[:, 1] + rng.normal(size=ROWS))
+
+    def expected(dose: Array) -> Array:
+        return sigmoid(4 * dose - 2 - X[:, 0] - 0.5 * np.abs(X[:, 1]))
+
+    return Problem(X, dose, rng.random(ROWS) < expected(dose), expected)
+
+
+def habit(rng: Generator) -> Problem:
+    """Half the rows had none, the others' doses have a long tail, and noise grows with the dose."""
+    X = rng.normal(size=(ROWS, 5))
+    takes_any = rng.random(ROWS) < sigmoid(X[:, 0])
+    dose = takes_any * rng.gamma(3, np.exp(0.3 * X[:, 1]))
+
+    def expected(dose: Array) -> Array:
+        return -np.sqrt(1 + dose) * (1 + 0.3 * np.tanh(X[:, 2])) - X[:, 0] - 0.5 * X[:, 1]
+
+    return Problem(X, dose, rng.normal(expected(dose), 0.7 + 0.1 * dose), expected)
+
+
+def average(repeats: int) -> None:
+    """At the deciles of the doses given; and for their differences from the first decile."""
+    print("problem: coverage and mean width of the curve, and of the differences")
+    for make in (plateau, peak, cure, habit):
+        curve = []
+        differences = []
+        for seed in range(repeats):
+            d = make(np.random.default_rng(seed))
+            doses = np.unique(np.quantile(d.dose, np.arange(1, 10) / 10))
+            truth = np.array([d.expected(dose).mean() for dose in doses])
+            model = DoseGP(seed=seed).fit(d.X, dose=d.dose, y=d.y)
+            _, low, high = model.average_curve(d.X, doses=doses)
+            curve.append(judge(low, high, truth))
+            _, low, high = model.average_curve(d.X, doses=doses[1:], versus=doses[0])
+            differences.append(judge(low, high, truth[1:] - truth[0]))
+        print(f"{make.__name__}: {describe(curve)}; {describe(differences)}", flush=True)
+
+
+def bands(repeats: int) -> None:
+    """For 50 test rows, at every arm and dose of the grid, whether it is supported or not."""
+    print("data: coverage and mean width")
+    for name in ("News-4", "rare arms", "custom"):
+        source = dose_study().sources[name]
+        found = []
+        for seed in range(repeats):
+            d = source.make(seed=seed, **dict(source.settings))
+            model = DoseGP(seed=seed).fit(d.X, t=d.t, dose=d.dose, y=d.y)
+            low, high = model.curve_interval(d.X_test[:50], doses=d.doses)
+            found.append(judge(low, high, d.truth[:50]))
+        print(f"{name}: {describe(found)}", flush=True)
+
+
+def judge(low: Array, high: Array, truth: Array) -> tuple[float, float]:
+    """The share of the intervals that hold the truth, and their mean width."""
+    return np.mean((low <= truth) & (truth <= high)), np.mean(high - low)
+
+
+def describe(repeats: list[tuple[float, float]]) -> str:
+    coverage, width = np.transpose(repeats)
+    error = np.std(coverage, ddof=1) / len(coverage) ** 0.5
+    return f"{coverage.mean():.2f} ± {error:.2f}, width {width.mean():.2f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["average", "bands"])
+    parser.add_argument("--repeats", type=int)
+    given = parser.parse_args()
+    warnings.simplefilter("ignore", UserWarning)
+    if given.what == "average":
+        average(given.repeats or 30)
+    else:
+        bands(given.repeats or 3)
+
+
+if __name__ == "__main__":
+    main()
