@@ -1,10 +1,13 @@
 """The doubly robust checks, against numbers worked by hand, other libraries and planted effects."""
 
 import pickle
+import re
 import shutil
 import subprocess
 import sys
+import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,8 +16,10 @@ from scipy import stats
 from sklearn.linear_model import LogisticRegression
 
 import data
+import doubly_robust
 from baselines import KNN, OLS1, OLS2, ArmMeans, ZeroEffect
-from doubly_robust import POOR_OVERLAP, CrossFit, cross_fit, fit_propensity
+from doubly_robust import POOR_OVERLAP, CrossFit, cross_fit, fit_propensity, scores
+from metaite_lab.dose import DoseGP
 
 few_rows = pytest.mark.filterwarnings("ignore:.*a rough interval")
 
@@ -46,6 +51,87 @@ def confounded(n=2000, effect=lambda X: 1.0, pull=0.8, seed=0):
 
 def holds(estimate, truth):
     return estimate.low <= truth <= estimate.high
+
+
+def test_a_score_is_the_prediction_plus_the_residual_over_its_chance():
+    mu, e = np.array([[1.0, 2], [3, 5]]), np.array([[0.75, 0.25], [0.5, 0.5]])
+    # The first row got arm 1 and lies 1 above μ. The second got arm 0 and lies 2 below.
+    assert scores(mu, e, np.array([1, 0]), np.array([3, 1])).tolist() == [[1, 6], [-1, 5]]
+
+
+def test_means_averages_and_ratios_are_those_of_the_scores():
+    X, t, y = confounded(400)
+    found = cross_fit(OLS2(), X, t=np.array(["a", "b"])[t], y=y + 5)
+    a, b = found.scores.mean(0)
+    assert [found.mean("a").value, found.mean("b").value] == pytest.approx([a, b])
+    assert found.average().value == pytest.approx(b - a)
+    assert found.ratio().value == pytest.approx(b / a)
+    untreated = np.mean(y + 5 - t)
+    assert holds(found.mean("a"), untreated) and holds(found.ratio(), 1 + 1 / untreated)
+
+
+def test_the_risk_ratio_of_a_plain_trial_has_the_textbook_interval():
+    t, y = np.repeat([0, 1], 1000), np.repeat([1, 0, 1, 0], [200, 800, 300, 700])
+    ratio = by_hand(t, y).ratio()
+    margin = 1.96 * np.sqrt(1 / 200 - 1 / 1000 + 1 / 300 - 1 / 1000)
+    assert ratio.value == pytest.approx(1.5)
+    assert [ratio.low, ratio.high] == pytest.approx(1.5 * np.exp([-margin, margin]), rel=1e-3)
+    with pytest.raises(ValueError, match="that of arm 1 is not"):
+        by_hand(t, y * (1 - t), mu=0.1).ratio()
+
+
+def test_known_chances_are_used_as_given():
+    X, _, noise = confounded(3000, effect=lambda X: 0)
+    rng = np.random.default_rng(1)
+    chance = rng.choice([0.2, 0.8], 3000)  # by a stratum that X does not hold
+    t = 1 * (rng.random(3000) < chance)
+    y, known = 3 * chance + noise, np.column_stack([1 - chance, chance])
+    found = cross_fit(OLS2(), X, t=t, y=y, propensities=known)
+    assert np.array_equal(found.propensities, known) and holds(found.average(), 0)
+    assert cross_fit(OLS2(), X, t=t, y=y, propensities=[0.5, 0.5]).average().low > 0.5
+    with pytest.warns(UserWarning, match=r"in the order \[0, 1\]"):
+        cross_fit(OLS2(), X, t=t, y=y, propensities=known[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    "known, words",
+    [
+        (0.5, r"shape \(2,\) or \(60, 2\), but has the shape \(\)"),
+        ([0.5] * 60, r"has the shape \(60,\)"),
+        ({0: 0.5, 1: 0.5}, "no array of numbers"),
+        ([50, 50], "sum to 1"),
+        ([np.nan, 0.5], "from 0 to 1"),
+        ([1, 0], "no chance of the arm they got"),
+    ],
+)
+def test_impossible_known_chances_are_refused(known, words):
+    X, t, y = confounded(60)
+    with pytest.raises(ValueError, match=words):
+        cross_fit(OLS1(), X, t=t, y=y, propensities=known)
+
+
+@few_rows
+def test_a_tiny_propensity_is_raised_to_its_floor():
+    # Of 100 rows, 25 are treated, so the floor is √25/100. One with y = 1 weighs 20, not 1,000.
+    found = by_hand([1] * 25 + [0] * 75, [1] + [0] * 99, e=[0.001] + [0.25] * 99)
+    assert found.average().value == pytest.approx(20 / (20 + 24 * 4))
+
+
+def test_a_small_arm_with_no_buyer_gets_the_error_of_the_pooled_rows():
+    t, y = np.repeat([0, 1], [1400, 70]), np.repeat([50.0, 0], [42, 1428])
+    estimate = by_hand(t, y, e=70 / 1470).average()
+    assert estimate.se == pytest.approx(y.std() * np.sqrt(1 / 1400 + 1 / 70), rel=0.01)
+    assert holds(estimate, 0)
+
+
+def test_chances_their_differences_and_p_stay_within_their_limits():
+    t = np.tile([0, 1], 20)
+    found = by_hand(t, [1, 1, *t[2:]], mu=[0.3, 0.6])  # the treated all recover, and one control
+    assert found.average().low < 0.95 and found.average().high == 1
+    assert found.mean(0).low == 0
+    noise = np.random.default_rng(0).normal(size=400)
+    for sign in (1, -1):
+        assert 0 <= by_hand(np.tile(t, 10), sign * 9 * np.tile(t, 10) + noise).average().p < 1e-9
 
 
 @few_rows
@@ -132,10 +218,42 @@ def test_idle_columns_do_not_spread_the_propensities_of_a_trial():
 
 def test_no_row_or_cluster_helps_to_predict_itself():
     X, t, y = confounded(100)
-    copies = np.repeat(np.arange(100), 2)
-    X, t, y = X[copies], t[copies], y[copies]
-    assert (abs(cross_fit(KNN(neighbours=1), X, t=t, y=y).residuals) < 1e-9).mean() > 0.5
-    assert abs(cross_fit(KNN(neighbours=1), X, t=t, y=y, clusters=copies).residuals).min() > 1e-9
+    twins = np.repeat(np.arange(100), 2)
+    X, t, y = X[twins], t[twins], y[twins] + np.tile([0, 1e-9], 100)
+    assert (abs(cross_fit(KNN(neighbours=1), X, t=t, y=y).residuals) < 1e-6).mean() > 0.5
+    assert abs(cross_fit(KNN(neighbours=1), X, t=t, y=y, clusters=twins).residuals).min() > 1e-6
+
+
+KINDS = {
+    "fine": lambda values: values,
+    "whole": lambda values: np.round(10 * values),
+    "yes or no": lambda values: 1.0 * (values > 0),
+    "rare": lambda values: 1.0 * (values > 3),
+}
+
+
+@pytest.mark.parametrize(
+    "columns, outcome", [("fine", "fine"), ("fine", "rare"), ("yes or no", "fine"), ("whole",) * 2]
+)
+def test_exact_repeats_are_named_and_count_once(columns, outcome):
+    X, t, y = confounded(300)
+    X, y = KINDS[columns](X), KINDS[outcome](y)
+    rows = np.tile(np.arange(300), 3)
+    with pytest.warns(UserWarning, match="600 of 900 rows are exact repeats"):
+        found = cross_fit(OLS2(), X[rows], t=t[rows], y=y[rows])
+    assert np.array_equal(found.fold, found.fold[rows])
+    once = cross_fit(OLS2(), X, t=t, y=y)
+    assert found.average().se == pytest.approx(once.average().se, rel=0.25)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("outcome", ["whole", "yes or no", "rare"])
+@pytest.mark.parametrize("columns, n", [("yes or no", 60), ("yes or no", 1000), ("whole", 3000)])
+def test_rows_that_merely_coincide_are_no_repeats(columns, n, outcome):
+    X, t, y = confounded(n)
+    X, y = KINDS[columns](X[:, :2]), KINDS[outcome](y / 2 if outcome == "whole" else y)
+    assert len(np.unique(np.column_stack([X, t, y]), axis=0)) < n
+    assert cross_fit(ArmMeans(), X, t=t, y=y, propensities=[0.5, 0.5]).cluster.max() == n - 1
 
 
 def test_the_heterogeneity_slope_is_real_over_predicted_differences():
@@ -143,6 +261,13 @@ def test_the_heterogeneity_slope_is_real_over_predicted_differences():
     tau, t = np.tile([2, 2, -2, -2], 10), np.tile([0, 1], 20)
     found = by_hand(t, (t - 0.5) * (3 + tau / 2), mu=np.column_stack([-tau / 2, tau / 2]))
     assert found.heterogeneity().value == pytest.approx(0.5)
+
+
+def test_the_heterogeneity_slope_has_twice_the_variance_of_a_plain_regression():
+    # The regressor d·τ is ±1, and the noise ±1, so a plain regression has the error 1/√(n - 1).
+    tau, t, noise = np.tile([2, 2, -2, -2], 10), np.tile([0, 1], 20), np.repeat([1, -1], 20)
+    found = by_hand(t, noise, mu=np.column_stack([-tau / 2, tau / 2]))
+    assert found.heterogeneity().se == pytest.approx(np.sqrt(2 / 39))
 
 
 def test_the_gain_is_over_the_best_single_arm():
@@ -161,6 +286,17 @@ def test_recommending_an_arm_where_no_row_got_it_proves_no_gain():
     t, mu = np.repeat([0, 1], [980, 20]), np.tile([0.0, -1], (1000, 1))
     mu[:100, 1] = 1  # a wrong guess, which no outcome contradicts
     assert by_hand(t, rng.normal(size=1000) - t, mu, e=0.02).policy_gain().p > 0.05
+
+
+def test_an_arm_without_overlap_spoils_the_gain_only_where_it_is_recommended():
+    X, t, noise = confounded(900, effect=lambda X: 0, pull=0)
+    t[(X[:, 2] > 0.8) & (np.arange(900) % 2 == 0)] = 2
+    y = noise + (t == 1) * 2 * X[:, 1]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert holds(cross_fit(OLS2(), X, t=t, y=y - 9 * (t == 2)).policy_gain(), 0.8)
+    with pytest.warns(UserWarning, match="Poor overlap"):
+        cross_fit(OLS2(), X, t=t, y=y + 9 * (t == 2)).policy_gain()
 
 
 def test_a_planted_difference_is_found_and_pays():
@@ -204,6 +340,34 @@ def test_hiding_a_covariate_invents_an_effect_that_its_strength_would_erase():
     assert hidden.value == pytest.approx(seen.strength, rel=0.15)
 
 
+def test_a_noisy_third_arm_leaves_the_robustness_value_alone():
+    X, t, y = confounded(900, pull=0)
+    t[:300] = 2
+    noisy = y + 20 * (t == 2) * np.random.default_rng(1).normal(size=900)
+    quiet, loud = (cross_fit(OLS2(), X, t=t, y=v).robustness(T1=1).value for v in (y, noisy))
+    assert loud == pytest.approx(quiet, rel=0.05)
+
+
+def test_the_dummies_of_a_category_are_rated_together():
+    rng = np.random.default_rng(0)
+    site = rng.integers(8, size=2000)
+    t = 1 * (rng.random(2000) < 0.15 + 0.1 * site)
+    y = site / 2 + rng.normal(size=2000)
+    number = cross_fit(OLS1(), site, t=t, y=y).robustness()
+    dummies = cross_fit(OLS1(), np.eye(8)[site], t=t, y=y)
+    together = replace(dummies, columns=["site"] * 8).robustness()
+    assert together.covariate == "site"
+    assert together.strength == pytest.approx(number.strength, rel=0.03)
+
+
+def test_an_ordered_control_that_is_not_the_default_is_warned_of():
+    X, t, y = confounded(200)
+    t = pd.Categorical.from_codes(t, ["placebo", "drug"], ordered=True)
+    found = cross_fit(OLS1(), X, t=t, y=y)
+    with pytest.warns(UserWarning, match="begins with 'placebo'"):
+        assert found.average().value == pytest.approx(-found.average(T0="placebo").value)
+
+
 def test_labels_units_and_pickling_change_nothing():
     X, t, y = confounded(300)
     first = cross_fit(OLS2(), X, t=t, y=y)
@@ -218,8 +382,9 @@ def test_labels_units_and_pickling_change_nothing():
 def test_no_overlap_is_finite_and_warned_of():
     X, _, y = confounded(300)
     found = cross_fit(OLS2(), X, t=X[:, 0] > 0, y=y)
-    with pytest.warns(UserWarning, match="Poor overlap"):
-        assert np.isfinite([found.average(), found.heterogeneity(), found.policy_gain()]).all()
+    for check in [found.average, found.policy_gain, lambda: found.mean(True)]:
+        with pytest.warns(UserWarning, match="Poor overlap"):
+            assert np.isfinite([check(), found.heterogeneity()]).all()
 
 
 def test_a_constant_outcome_has_no_effect():
@@ -261,15 +426,27 @@ def test_bad_arguments_are_named():
         (lambda: found.by_group([1, 2], T1=1), "same number of rows"),
         (lambda: cross_fit(OLS1(), X, t=t, y=y, folds=1), "folds"),
         (lambda: cross_fit(OLS1(), X, t=t, y=y, clusters=[np.nan] * 60), "clusters"),
+        (lambda: found.mean(7), "no arm 7"),
+        (lambda: cross_fit(DoseGP(), X, t=t, y=y), "docs/doses.md"),
     ]:
         with pytest.raises(ValueError, match=words):
             call()
 
 
-def test_the_module_works_when_copied(root, tmp_path):
-    for name in ["doubly_robust.py", "estimator.py", "metaite_inputs.py", "nets.py"]:
+def test_the_module_needs_just_the_files_that_its_docstring_lists(root, tmp_path):
+    listed = set(re.findall(r"\w+\.py", doubly_robust.__doc__))
+    for name in ["doubly_robust.py", *listed]:
         shutil.copy(root / name, tmp_path)
-    subprocess.run([sys.executable, "-E", "-c", "import doubly_robust"], cwd=tmp_path, check=True)
+    code = "import sys, doubly_robust\n"
+    code += "for m in list(sys.modules.values()): print(getattr(m, '__file__', None))"
+    command = [sys.executable, "-E", "-c", code]
+    loaded = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+    # An installed copy of the project could stand in for a missing file, so look where each lies.
+    homes = {tmp_path, root, Path(doubly_robust.__file__).parent}
+    ours = {
+        path for path in map(Path, loaded) if (root / path.name).is_file() and path.parent in homes
+    }
+    assert ours == {tmp_path / name for name in ["doubly_robust.py", *listed]}
 
 
 def test_nsw_against_a_survey_recovers_the_trial_on_the_treated_only(public):

@@ -223,9 +223,9 @@ class WithIntervals(OLS1):
 
 def test_clusters_widen_every_interval(run, summary, rng, monkeypatch):
     monkeypatch.setitem(MODELS, "WithIntervals", WithIntervals)
-    person = np.repeat(np.arange(100), 4)  # four copies of a row are worth one
+    person = np.repeat(np.arange(100), 4)  # four near copies of a row are worth one
     x, noise = rng.normal(size=(2, 100))[:, person]
-    content = table(person=person, x=x, arm=person % 2, result=x + noise)
+    content = table(person=person, x=x, arm=person % 2, result=x + noise + rng.normal(0, 1e-3, 400))
     widths = []
     for flag in ["--drop", "--cluster"]:
         rows, said = run(content, flag, "person", "--model", "WithIntervals")
