@@ -1,8 +1,8 @@
-"""Networks as plain functions: an MLP, its loss, and the Adam loop that trains it.
+"""Networks as plain functions: an MLP, its loss, and the loop that trains it.
 
-Weights go in and new weights come out; nothing is changed in place. autograd takes every
-derivative, so an edit to a formula here changes training and prediction alike. There is no dropout
-and no batch normalisation. This file needs no other file of the project.
+The functions take weights and return new ones; only `Adam` and `Objective` remember earlier steps.
+autograd takes every derivative, so an edit to a formula here changes training and prediction alike.
+There is no dropout and no batch normalisation. This file needs no other file of the project.
 """
 
 import multiprocessing
@@ -24,6 +24,33 @@ Tree: TypeAlias = Any  # arrays, nested in lists, tuples and dicts
 History: TypeAlias = dict[str, list[float]]
 
 
+# The network
+
+
+def dense(x: Array, W: Array, b: Array) -> Array:
+    """x·W + b. Either x or (W, b), or both, may be a stack."""
+    return x @ W + b
+
+
+def elu(z: Array) -> Array:
+    """z where z > 0, and eᶻ - 1 elsewhere."""
+    negative = _negative_part(z)
+    return z - negative + np.expm1(negative)
+
+
+def hidden(params: Params, x: Array) -> Array:
+    """Layers that all end in the activation: (..., inputs) to (..., units)."""
+    for W, b in params:
+        x = elu(dense(x, W, b))
+    return x
+
+
+def mlp(params: Params, x: Array) -> Array:
+    """Hidden layers, then a linear one: (..., inputs) to (..., outputs)."""
+    *layers, (W, b) = params
+    return dense(hidden(layers, x), W, b)
+
+
 def init_mlp(
     rng: Generator, sizes: Sequence[int], copies: int | None = None, first_scale: float = 1.0
 ) -> Params:
@@ -42,28 +69,12 @@ def init_mlp(
     return params
 
 
-def elu(z: Array) -> Array:
-    """z where z > 0, and eᶻ - 1 elsewhere."""
-    negative = z * (z < 0)  # np.minimum would turn float32 gradients into float64
-    return z - negative + np.expm1(negative)
+# The loss
 
 
-def dense(x: Array, W: Array, b: Array) -> Array:
-    """x·W + b. Either x or (W, b), or both, may be a stack."""
-    return x @ W + b
-
-
-def hidden(params: Params, x: Array) -> Array:
-    """Layers that all end in the activation: (..., inputs) to (..., units)."""
-    for W, b in params:
-        x = elu(dense(x, W, b))
-    return x
-
-
-def mlp(params: Params, x: Array) -> Array:
-    """Hidden layers, then a linear one: (..., inputs) to (..., outputs)."""
-    *layers, (W, b) = params
-    return dense(hidden(layers, x), W, b)
+def row_loss(out: Array, y: Array, binary: bool) -> Array:
+    """Each row's cross-entropy, softplus(out) - y·out, or its squared error."""
+    return np.logaddexp(0, out) - y * out if binary else (out - y) ** 2
 
 
 def sigmoid(z: Array) -> Array:
@@ -77,31 +88,79 @@ def softmax(logits: Array, axis: int = -1) -> Array:
     return odds / np.sum(odds, axis=axis, keepdims=True)
 
 
-def row_loss(out: Array, y: Array, binary: bool) -> Array:
-    """Each row's cross-entropy, softplus(out) - y·out, or its squared error."""
-    return np.logaddexp(0, out) - y * out if binary else (out - y) ** 2
-
-
-def row_loss_slope(out: Array, y: Array, binary: bool) -> Array:
-    """The derivative of `row_loss` with respect to `out`."""
-    return elementwise_grad(row_loss)(1.0 * out + 0 * y, y, binary)  # a slope for every row
-
-
-def elu_slope(a: Array) -> Array:
-    """The slope of elu, from its output a. Only lowrank.py needs it."""
-    return a * (a < 0) + 1
-
-
-def mean(values: Array) -> Array:
-    """The mean of all values. The gradient of np.mean would turn float32 into float64."""
-    return np.sum(values) / values.size
-
-
 def weight_penalty(params: Params, decay: float, sparsity: float = 0.0) -> Array:
     """Weight decay, decay/2·Σ W², plus a group lasso that switches idle covariates off."""
     squares = [W * W for W, _ in params]
     lengths = np.sqrt(np.sum(squares[0], axis=-1) + 1e-8)  # of each covariate's weights
     return decay / 2 * sum(map(np.sum, squares)) + sparsity * np.sum(lengths)
+
+
+# The loop
+
+
+def train(
+    loss: Callable[[Tree, Any], Array],
+    params: Tree,
+    next_batch: Callable[[Tree], Any],
+    *,
+    steps: int,
+    lr: float,
+    average: float = 0.0,
+    held_out: Callable[[Tree], float] | None = None,
+    blame: str = "lr",
+) -> tuple[Tree, History]:
+    """Minimise loss(params, batch) with Adam. Returns the weights and the loss curves.
+
+    `next_batch` sees the current weights, so an adversary can take its turn there.
+    `average=0.1` keeps a running mean of the weights that looks back about 10% of the steps
+    taken, which cancels the noise of the last batches. With `held_out`, the weights that scored
+    best on it are returned; it is asked every 20 steps. `blame` is named on divergence.
+    """
+    adam = Adam(params)
+    smooth = best = adam.vector
+    history: History = {"loss": []} if held_out is None else {"loss": [], "held_out": []}
+    with np.errstate(all="ignore"):  # _check_curve reports an overflow, in plainer words
+        for step in progress(steps, "training"):
+            batch = next_batch(adam.params)
+            history["loss"].append(adam.step(loss, batch, lr))
+            share = 1 / (1 + average * step)
+            smooth = smooth + share * (adam.vector - smooth) if average else adam.vector
+            if step % 20 == 19 or step == steps - 1:
+                _check_curve(history["loss"], blame)
+                if held_out is not None:
+                    history["held_out"].append(float(held_out(adam.unflatten(smooth))))
+                if held_out is None or history["held_out"][-1] <= min(history["held_out"]):
+                    best = smooth
+    return adam.unflatten(best), history
+
+
+class Adam:
+    """Gradient descent with momentum, where each weight's step is scaled by its own gradients."""
+
+    def __init__(self, params: Tree, betas: tuple[float, float] = (0.9, 0.999)) -> None:
+        self.vector, self.unflatten = flatten(params)
+        self.betas = betas
+        self.count = 0
+        self.m = self.v = 0.0  # running means of the gradient and of its square
+
+    @property
+    def params(self) -> Tree:
+        """The current weights."""
+        return self.unflatten(self.vector)
+
+    def step(self, loss: Callable[[Tree, Any], Array], batch: Any, lr: float) -> float:
+        """Take one step down loss(params, batch). Returns the loss before it."""
+        value, g = value_and_grad(lambda vector: loss(self.unflatten(vector), batch))(self.vector)
+        b1, b2 = self.betas
+        g = _clip_gradient(g, self)
+        if g is None:
+            return np.inf
+        self.count += 1
+        self.m = b1 * self.m + (1 - b1) * g
+        self.v = b2 * self.v + (1 - b2) * g * g
+        rate = float(lr) * (1 - b2**self.count) ** 0.5 / (1 - b1**self.count)  # m and v began at 0
+        self.vector = _round_tiny(self.vector - rate * self.m / (np.sqrt(self.v) + 1e-8))
+        return float(value)
 
 
 class Objective:
@@ -114,7 +173,8 @@ class Objective:
     """
 
     def __init__(self, steps: int, relative: bool = True) -> None:
-        self.steps, self.relative = steps, relative
+        self.steps = steps
+        self.relative = relative
         self.size = 1.0  # the running mean of the loss
         self.fits: list[float] = []
 
@@ -128,13 +188,7 @@ class Objective:
         return fit / self.size + warm_up * penalty
 
 
-def squared_distances(a: Array, b: Array) -> Array:
-    """‖aᵢ - bⱼ‖² for (..., m, d) and (..., n, d), floored because rounding can go below 0."""
-    b = np.swapaxes(b, -1, -2)
-    aa = np.sum(a * a, axis=-1, keepdims=True)
-    bb = np.sum(b * b, axis=-2, keepdims=True)
-    squares = aa + bb - 2 * a @ b
-    return squares * (squares > 0)
+# Tools that the methods share
 
 
 def tree_map(f: Callable[..., Any], *trees: Tree) -> Tree:
@@ -160,39 +214,26 @@ def flatten(tree: Tree) -> tuple[Array, Callable[[Array], Tree]]:
     return numpy.concatenate(arrays), unflatten
 
 
-class Adam:
-    """Gradient descent with momentum, where each weight's step is scaled by its own gradients."""
+def squared_distances(a: Array, b: Array) -> Array:
+    """‖aᵢ - bⱼ‖² for (..., m, d) and (..., n, d), floored because rounding can go below 0."""
+    b = np.swapaxes(b, -1, -2)
+    aa = np.sum(a * a, axis=-1, keepdims=True)
+    bb = np.sum(b * b, axis=-2, keepdims=True)
+    squares = aa + bb - 2 * a @ b
+    return squares * (squares > 0)
 
-    def __init__(self, params: Tree, betas: tuple[float, float] = (0.9, 0.999)) -> None:
-        self.vector, self.unflatten = flatten(params)
-        self.betas = betas
-        self.count = 0
-        self.m = self.v = 0.0  # running means of the gradient and of its square
 
-    @property
-    def params(self) -> Tree:
-        """The current weights."""
-        return self.unflatten(self.vector)
+def row_loss_slope(out: Array, y: Array, binary: bool) -> Array:
+    """The derivative of `row_loss` with respect to `out`."""
+    return elementwise_grad(row_loss)(1.0 * out + 0 * y, y, binary)  # a slope for every row
 
-    def step(self, loss: Callable[[Tree, Any], Array], batch: Any, lr: float) -> float:
-        """Take one step down loss(params, batch). Returns the loss before it."""
-        value, g = value_and_grad(lambda vector: loss(self.unflatten(vector), batch))(self.vector)
-        b1, b2 = self.betas
-        # Gradient clipping, so that a batch with an outlier cannot wreck the fit.
-        length = float(numpy.linalg.norm(g))
-        usual = float(numpy.sum(self.v) / (1 - b2**self.count)) ** 0.5 if self.count else np.inf
-        if not np.isfinite(length):
-            return np.inf
-        if length > 10 * usual > 0:
-            g = g * (10 * usual / length)
-        self.count += 1
-        self.m = b1 * self.m + (1 - b1) * g
-        self.v = b2 * self.v + (1 - b2) * g * g
-        rate = float(lr) * (1 - b2**self.count) ** 0.5 / (1 - b1**self.count)  # m and v began at 0
-        self.vector = self.vector - rate * self.m / (np.sqrt(self.v) + 1e-8)
-        # Rounds what is under 1e-14 to 0: decaying weights would turn subnormal, and very slow.
-        self.vector = self.vector + 1e-7 - 1e-7
-        return float(value)
+
+def elu_slope(a: Array) -> Array:
+    """The slope of elu, from its output a. Only lowrank.py needs it."""
+    return a * (a < 0) + 1
+
+
+# Guards and workarounds. A first reading can stop here.
 
 
 def check_loss(loss: float, limit: float, setting: str) -> None:
@@ -201,53 +242,49 @@ def check_loss(loss: float, limit: float, setting: str) -> None:
         raise ValueError(f"The fit diverged: its loss reached {loss:.3g}. Lower {setting}.")
 
 
-def train(
-    loss: Callable[[Tree, Any], Array],
-    params: Tree,
-    next_batch: Callable[[Tree], Any],
-    *,
-    steps: int,
-    lr: float,
-    average: float = 0.0,
-    held_out: Callable[[Tree], float] | None = None,
-    blame: str = "lr",
-) -> tuple[Tree, History]:
-    """Minimise loss(params, batch) with Adam. Returns the weights and the loss curves.
+def _check_curve(losses: list[float], setting: str) -> None:
+    """A spike that passes is no divergence, so the median of the last steps is judged."""
+    limit = min(1e6, 100 * (1 + abs(losses[0])))
+    check_loss(numpy.median(losses[-20:]), limit, setting)
 
-    `next_batch` sees the current weights, so an adversary can take its turn there.
-    `average=0.1` keeps a running mean of the weights that looks back about 10% of the steps
-    taken, which cancels the noise of the last batches. With `held_out`, the weights that scored
-    best on it are returned; it is asked every 20 steps. `blame` is named on divergence.
-    """
-    adam = Adam(params)
-    smooth = best = adam.vector
-    history: History = {"loss": []} if held_out is None else {"loss": [], "held_out": []}
-    with np.errstate(all="ignore"):  # check_loss reports an overflow, in plainer words
-        for step in progress(steps, "training"):
-            history["loss"].append(adam.step(loss, next_batch(adam.params), lr))
-            share = 1 / (1 + average * step)
-            smooth = smooth + share * (adam.vector - smooth) if average else adam.vector
-            if step % 20 != 19 and step != steps - 1:
-                continue
-            # A spike that passes is no divergence, so the median of the last steps is judged.
-            limit = min(1e6, 100 * (1 + abs(history["loss"][0])))
-            check_loss(numpy.median(history["loss"][-20:]), limit, blame)
-            if held_out is not None:
-                history["held_out"].append(float(held_out(adam.unflatten(smooth))))
-            if held_out is None or history["held_out"][-1] <= min(history["held_out"]):
-                best = smooth
-    return adam.unflatten(best), history
+
+def _clip_gradient(g: Array, adam: Adam) -> Array:
+    """At most ten times the usual length, so one outlier cannot wreck a fit. None on overflow."""
+    length = float(numpy.linalg.norm(g))
+    if not np.isfinite(length):
+        return None
+    if adam.count == 0:
+        return g
+    usual = float(numpy.sum(adam.v) / (1 - adam.betas[1] ** adam.count)) ** 0.5
+    return g * (10 * usual / length) if length > 10 * usual > 0 else g
+
+
+def _round_tiny(weights: Array) -> Array:
+    """What is under 1e-14 becomes 0: decaying float32 weights would turn subnormal, and slow."""
+    return weights + 1e-7 - 1e-7
+
+
+def _negative_part(z: Array) -> Array:
+    """min(z, 0). The gradient of np.minimum would turn float32 into float64."""
+    return z * (z < 0)
+
+
+def mean(values: Array) -> Array:
+    """The mean of all values. The gradient of np.mean would turn float32 into float64."""
+    return np.sum(values) / values.size
 
 
 def progress(steps: int, label: str) -> Iterator[int]:
     """range(steps), with a counter once it takes over a second and a person may be watching."""
     watched = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
     watched = watched and multiprocessing.parent_process() is None
-    line, due = "", time.monotonic() + 1
+    line = ""
+    due = time.monotonic() + 1
     try:
         for step in range(steps):
             if watched and time.monotonic() > due:
-                line, due = f"{label} {step}/{steps}", time.monotonic() + 0.5
+                line = f"{label} {step}/{steps}"
+                due = time.monotonic() + 0.5
                 print(line, end="\r", file=sys.stderr, flush=True)
             yield step
     finally:
