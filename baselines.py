@@ -57,10 +57,13 @@ class OLS2(Estimator):
     _linear: ClassVar[bool] = True
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
-        p, k = Z.shape[1], len(self.arms_)
-        self._W, self._b = np.zeros((p, k)), np.zeros(k)
+        p = Z.shape[1]
+        k = len(self.arms_)
+        self._W = np.zeros((p, k))
+        self._b = np.zeros(k)
         for j, rows in enumerate(rows_by_arm(arm)):
-            centre, level = Z[rows].mean(0), y[rows].mean()
+            centre = Z[rows].mean(0)
+            level = y[rows].mean()
             # Ridge is least squares with p more rows, each of which asks one weight to be 0.
             design = np.vstack([Z[rows] - centre, self.ridge**0.5 * np.eye(p)])
             target = np.append(y[rows] - level, np.zeros(p))
@@ -73,7 +76,8 @@ class OLS2(Estimator):
 
 def nearest_mean(new: Array, known: Array, y: Array, neighbours: int) -> Array:
     """The mean y of each new row's nearest known rows. Rows tied for last place all count."""
-    last, means = min(neighbours, len(y)) - 1, []
+    last = min(neighbours, len(y)) - 1
+    means = []
     for block in np.array_split(new, min(len(new), 1 + len(new) * len(y) // 2**20)):
         distances = nets.squared_distances(block, known)
         near = distances <= np.partition(distances, last, axis=1)[:, [last]] + 1e-9
@@ -158,7 +162,8 @@ class TARNet(Estimator):
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         if self.held_out >= 1:
             raise ValueError(f"held_out must be a share below 1, but is {self.held_out}.")
-        Z, y = Z.astype("f"), y.astype("f")
+        Z = Z.astype("f")
+        y = y.astype("f")
         train, held = hold_out(rng, arm, self.held_out)
         held = rng.permutation(held)
         checks = [held[arm[held] == j][:500] for j in np.unique(arm[held])]  # enough to rank steps

@@ -221,7 +221,8 @@ class Scale(NamedTuple):
 
 def _mean_and_deviation(values: Array) -> tuple[float, float]:
     with np.errstate(over="ignore", invalid="ignore"):
-        mean, deviation = values.mean(), values.std()
+        mean = values.mean()
+        deviation = values.std()
     if not np.isfinite(deviation):
         raise ValueError("X or y has values too large to square. Give them in larger units.")
     return mean, deviation
@@ -358,7 +359,8 @@ class Model:
         self._y_centre: float
         self._y_centre, self._y_spread = _mean_and_deviation(y) if np.ptp(y) else (y[0], 0.0)
         if self.binary_ and self._logistic:
-            self._y_centre, self._y_spread = 0.0, 1.0
+            self._y_centre = 0.0
+            self._y_spread = 1.0
         # Counts and amounts cannot be negative. A handful of rows may all be positive by chance.
         self._never_negative = y.min() >= 0 and len(y) >= 30 and not self._linear
 

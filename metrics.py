@@ -65,7 +65,8 @@ def check_overlap(X: Any, *, t: Any, names: Sequence[str] | None = None) -> dict
     such a gap in m rows with probability (1 - s)ᵐ. Gaps over 10% that beat chance are reported.
     A small arm can lack overlap and still pass: there is too little to go on.
     """
-    table, labels = np.asarray(X, dtype=float), np.asarray(t)
+    table = np.asarray(X, dtype=float)
+    labels = np.asarray(t)
     table = table[:, None] if table.ndim == 1 else table
     if table.ndim != 2 or labels.shape not in [(len(table),), (len(table), 1)]:
         raise ValueError(
@@ -80,10 +81,12 @@ def check_overlap(X: Any, *, t: Any, names: Sequence[str] | None = None) -> dict
         names = list(getattr(X, "columns", [f"column {j}" for j in range(table.shape[1])]))
     arms, arm = np.unique(labels.ravel(), return_inverse=True)
     Z = _standardised(table)
-    mixes, found = [_mix_ranks(Z, arm), _mix_ranks(Z**2, arm)], {}  # a corner, or the middle
+    mixes = [_mix_ranks(Z, arm), _mix_ranks(Z**2, arm)]  # a corner, or the middle
+    found = {}
     for j, label in enumerate(arms.tolist()):
         own = table[arm == j]
-        below, above = (table < own.min(0)).mean(0), (table > own.max(0)).mean(0)
+        below = (table < own.min(0)).mean(0)
+        above = (table > own.max(0)).mean(0)
         gaps = [(s, f"{n!r} below {v:g}") for s, n, v in zip(below, names, own.min(0), strict=True)]
         gaps += [
             (s, f"{n!r} above {v:g}") for s, n, v in zip(above, names, own.max(0), strict=True)
@@ -91,7 +94,8 @@ def check_overlap(X: Any, *, t: Any, names: Sequence[str] | None = None) -> dict
         share, where = max(gaps)
         beyond = max(ranks[arm == j, j].min() for ranks in mixes)
         if beyond > share + 0.05:  # if they are close, a named column is the more useful answer
-            share, where = beyond, "a certain mix of the columns"
+            share = beyond
+            where = "a certain mix of the columns"
         if share > 0.1 and (1 - share) ** len(own) < 0.01 / (len(arms) * (len(gaps) + 2)):
             found[label] = float(share)
             warnings.warn(
@@ -116,9 +120,11 @@ def _mix_ranks(Z: Array, arm: Array) -> Array:
     Each half of the rows is ranked by a ridge regression fitted on the other half. Ranking the
     fitted rows themselves would set any small arm apart.
     """
-    Z, member = Z - Z.mean(0), np.eye(arm.max() + 1)[arm]
+    Z = Z - Z.mean(0)
+    member = np.eye(arm.max() + 1)[arm]
     member -= member.mean(0)
-    ranks, by_arm = np.zeros(member.shape), np.argsort(arm, kind="stable")
+    ranks = np.zeros(member.shape)
+    by_arm = np.argsort(arm, kind="stable")
     for fit, rank in [(by_arm[::2], by_arm[1::2]), (by_arm[1::2], by_arm[::2])]:
         gram = Z[fit].T @ Z[fit] + (1 + 0.05 * len(fit)) * np.eye(Z.shape[1])
         scores = Z[rank] @ np.linalg.solve(gram, Z[fit].T @ member[fit])
