@@ -18,15 +18,16 @@ It knows only ELU layers and plain gradient steps, so each fit first checks it a
 `metaite.predict_adapted`, which you should read first. Copy this file with nets.py.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from autograd import elementwise_grad
+from autograd import elementwise_grad, grad
 from autograd.extend import defvjp_argnums, primitive
 from autograd.tracer import getval, isbox
 
-from nets import Array, Params, elu, elu_slope, row_loss_slope
+from nets import Array, Params, elu, elu_slope, flatten, row_loss_slope, tree_map
 
 _Back: TypeAlias = Callable[[Array], Array]
 
@@ -47,13 +48,16 @@ def predict_adapted(
     differentiated once, with respect to params.
     """
     _refuse_if_traced(x_support, y_support, x, rate)
-    K, rows = x_support.shape[1], np.concatenate([x_support, x], axis=1)
+    K = x_support.shape[1]
+    rows = np.concatenate([x_support, x], axis=1)
     (W0, b0), *later = [(getval(W), getval(b)) for W, b in params]
     # Only the first layer meets the wide input, and that input is the same at every step.
     # So its products are taken once, and its D can be summed instead of stacked.
-    first, gram = _times(rows, W0) + b0, rows @ _t(x_support) + 1
+    first = _times(rows, W0) + b0
+    gram = rows @ _t(x_support) + 1
     D0 = np.zeros_like(first[:, :K])
-    layers, backs = [_Layer(W, b, len(x), steps * K, first.dtype) for W, b in later], []
+    layers = [_Layer(W, b, len(x), steps * K, first.dtype) for W, b in later]
+    backs = []
 
     for step in range(steps):
         now = slice(step * K, (step + 1) * K)
@@ -68,12 +72,14 @@ def predict_adapted(
     def gradients(g_out: Array) -> list[Array]:
         for layer in layers:
             layer.reset()
-        g_x, g_support = back_out(g_out), np.zeros_like(D0)
+        g_x = back_out(g_out)
+        g_support = np.zeros_like(D0)
         g_D0 = -_t(gram[:, K:]) @ g_x
         # First-order MAML stops here. Second order goes on, back through every inner step.
         for back_down, scale, back_up in reversed(backs) if second_order else []:
             g = back_up(scale * back_down(g_D0))
-            g_support, g_D0 = g_support + g, g_D0 - gram[:, :K] @ g
+            g_support = g_support + g
+            g_D0 = g_D0 - gram[:, :K] @ g
         g_first = _flat(np.concatenate([g_support, g_x], axis=1))
         rest = [g for layer in layers for g in layer.gradients()]
         return [_flat(rows).T @ g_first, g_first.sum(0).reshape(b0.shape), *rest]
@@ -81,15 +87,46 @@ def predict_adapted(
     return _recorded(out, gradients, *(weights for layer in params for weights in layer))
 
 
+def checked_against(plain: Callable) -> Callable:
+    """`predict_adapted`, if on its first call its gradient is that of `plain`; else `plain`."""
+    chosen = None
+
+    def inner_loop(params: Params, *rest: Any) -> Array:
+        nonlocal chosen
+        if chosen is None:
+            chosen = _choose(plain, tree_map(lambda w: np.float64(getval(w)), params), rest)
+        return chosen(params, *rest)
+
+    return inner_loop
+
+
+def _choose(plain: Callable, params: Params, rest: tuple) -> Callable:
+    def gradient(inner_loop: Callable) -> Array:
+        return flatten(grad(lambda p: (inner_loop(p, *rest) ** 2).sum())(params))[0]
+
+    expected = gradient(plain)
+    if np.linalg.norm(gradient(predict_adapted) - expected) > 1e-5 * np.linalg.norm(expected):
+        warnings.warn(
+            "fast=True is ignored: lowrank.py disagrees with the plain inner loop, as it does "
+            "after an edit to the net or to adapt. Set fast=False to silence this.",
+            stacklevel=2,
+        )
+        return plain
+    return predict_adapted
+
+
 class _Layer:
     """A layer after the first, for all tasks: its W and b, its A and D, and their gradients."""
 
     def __init__(self, W: Array, b: Array, tasks: int, rows: int, dtype: Any) -> None:
-        self.W, self.b, self.Wt = W, b, np.ascontiguousarray(W.T)
+        self.W = W
+        self.b = b
+        self.Wt = np.ascontiguousarray(W.T)
         self.A, self.D = (np.empty((tasks, rows, width), dtype) for width in W.shape)
 
     def reset(self) -> None:
-        self.gA, self.gD = np.zeros_like(self.A), np.zeros_like(self.D)
+        self.gA = np.zeros_like(self.A)
+        self.gD = np.zeros_like(self.D)
         self.gb = np.zeros_like(self.b)
         self.left: list[Array] = []  # W's gradient is leftᵀ·right: one product, taken at the end
         self.right: list[Array] = []
@@ -100,8 +137,10 @@ class _Layer:
 
     def up(self, z: Array, now: slice | None) -> tuple[Array, _Back]:
         """a = elu(z), then a·W' + b'. An inner step notes its a in the rows `now` of A."""
-        a, past = elu(z), slice(now.start if now else None)
-        A, D = self.A[:, past], self.D[:, past]
+        a = elu(z)
+        past = slice(now.start if now else None)
+        A = self.A[:, past]
+        D = self.D[:, past]
         overlap = a @ _t(A) + 1
         if now:
             self.A[:, now] = a
@@ -120,9 +159,13 @@ class _Layer:
 
     def down(self, d: Array, now: slice) -> tuple[Array, _Back]:
         """Backpropagate d to the layer below, d·W'ᵀ∘elu'(z), and note d in the rows `now` of D."""
-        a, past = self.A[:, now], slice(now.start)
-        A, D, self.D[:, now] = self.A[:, past], self.D[:, past], d
-        overlap, slope = d @ _t(D), elu_slope(a)
+        a = self.A[:, now]
+        past = slice(now.start)
+        A = self.A[:, past]
+        D = self.D[:, past]
+        self.D[:, now] = d
+        overlap = d @ _t(D)
+        slope = elu_slope(a)
         e = _times(d, self.Wt) - overlap @ A
 
         def back(g: Array) -> Array:

@@ -7,7 +7,6 @@ intervals. Copy this file with nets.py, estimator.py and metaite_inputs.py, and 
 `fast=True`.
 """
 
-import copy
 import operator
 import warnings
 from collections.abc import Callable
@@ -51,38 +50,6 @@ def adapt(
     return params
 
 
-def meta_loss(
-    params: Params, tasks: Tasks, s: "MetaITE", binary: bool, join: Callable = operator.add
-) -> Array:
-    """Eq. 12 under the settings s: μ·L_query + ε·L_support + γ·MMD² + weight decay."""
-    query_loss, support_loss = _losses_after_adapting(params, tasks, s, binary)
-    discrepancy = _discrepancy(params, tasks, s) if s.mmd_weight else 0.0
-    fit = s.query_weight * query_loss + s.support_weight * support_loss
-    penalty = s.mmd_weight * discrepancy + nets.weight_penalty(params, s.decay, s.sparsity)
-    return join(fit, penalty)  # fit + penalty, unless nets.Objective weighs them
-
-
-def meta_train(
-    s: "MetaITE", Z: Array, arm: Array, y: Array, binary: bool, rng: Generator
-) -> tuple[Params, nets.History]:
-    """Algorithm 1: draw tasks, take an Adam step on the meta-loss (Eq. 10), repeat."""
-    Z, y, arms = Z.astype("f"), y.astype("f")[:, None], rows_by_arm(arm)
-
-    def next_tasks(_: Params, rng: Generator = rng) -> Tasks:
-        support, query, target = draw_episode(rng, arms, s.tasks, s.shots, s.same_arm)
-        return Tasks(Z[support], y[support], Z[query], y[query], Z[target])
-
-    start = nets.init_mlp(rng, [Z.shape[1], *s.encoder, *s.head, 1], first_scale=s.first_scale)
-    if s.fast:
-        s = _checked(s, start, next_tasks(start, copy.deepcopy(rng)), binary)
-    objective = nets.Objective(s.steps, s.relative_loss)
-    loss = partial(meta_loss, s=s, binary=binary, join=objective)
-    params, history = nets.train(
-        loss, start, next_tasks, steps=s.steps, lr=s.outer_lr, average=s.average, blame=_BLAME
-    )
-    return params, history | {"fit": objective.fits}
-
-
 def summed_loss(params: Params, x: Array, y: Array, binary: bool) -> Array:
     """Eqs. 5 and 9: the loss of the net on some rows."""
     return np.sum(nets.row_loss(nets.mlp(params, x), y, binary))
@@ -108,13 +75,49 @@ def predict_adapted(
     return nets.mlp(adapt(copies, support_loss, rate, steps, second_order), x)
 
 
+def meta_loss_terms(
+    params: Params, tasks: Tasks, s: "MetaITE", binary: bool, inner_loop: Callable
+) -> tuple[Array, Array]:
+    """Eq. 12 under the settings s: (μ·L_query + ε·L_support) + (γ·MMD² + weight decay).
+
+    The two brackets, the fit and the penalty, come back apart, so that training can weigh them.
+    """
+    query_loss, support_loss = _losses_after_adapting(params, tasks, s, binary, inner_loop)
+    discrepancy = _discrepancy(params, tasks, s) if s.mmd_weight else 0.0
+    fit = s.query_weight * query_loss + s.support_weight * support_loss
+    penalty = s.mmd_weight * discrepancy + nets.weight_penalty(params, s.decay, s.sparsity)
+    return fit, penalty
+
+
+def meta_train(
+    s: "MetaITE", Z: Array, arm: Array, y: Array, binary: bool, rng: Generator
+) -> tuple[Params, nets.History]:
+    """Algorithm 1: draw tasks, take an Adam step on the meta-loss (Eq. 10), repeat."""
+    Z = Z.astype("f")
+    y = y.astype("f")[:, None]
+    arms = rows_by_arm(arm)
+    inner_loop = _inner_loop(s, check=True)
+    objective = nets.Objective(s.steps, s.relative_loss)
+
+    def next_tasks(_: Params) -> Tasks:
+        support, query, target = draw_episode(rng, arms, s.tasks, s.shots, s.same_arm)
+        return Tasks(Z[support], y[support], Z[query], y[query], Z[target])
+
+    def loss(params: Params, tasks: Tasks) -> Array:
+        fit, penalty = meta_loss_terms(params, tasks, s, binary, inner_loop)
+        return objective(fit, penalty)  # their sum, unless s.relative_loss
+
+    start = nets.init_mlp(rng, [Z.shape[1], *s.encoder, *s.head, 1], first_scale=s.first_scale)
+    params, history = nets.train(
+        loss, start, next_tasks, steps=s.steps, lr=s.outer_lr, average=s.average, blame=_BLAME
+    )
+    return params, history | {"fit": objective.fits}
+
+
 def _losses_after_adapting(
-    params: Params, tasks: Tasks, s: "MetaITE", binary: bool
+    params: Params, tasks: Tasks, s: "MetaITE", binary: bool, inner_loop: Callable
 ) -> tuple[Array, Array]:
     """L_query (Eq. 9) and L_support (Eqs. 7 and 8), each a mean over the tasks."""
-    inner_loop = predict_adapted
-    if s.fast:
-        from lowrank import predict_adapted as inner_loop
     K = tasks.y_query.shape[1]
     divisor = 1 if s.sum_losses else K
     x = np.concatenate([tasks.x_query, tasks.x_support], axis=1)
@@ -159,7 +162,8 @@ def draw_episode(
     target = min(reversed(arms), key=len)
     if not same_arm:  # as published: adapt on one source arm, and be judged on the target arm
         sources = [rows for rows in arms if rows is not target]
-        support, query = sample(sources[rng.integers(len(sources))]), sample(target)
+        support = sample(sources[rng.integers(len(sources))])
+        query = sample(target)
         return support, query, query
     # The default: adapt on half of an arm, and be judged on its other half. Choosing arms in
     # proportion to √size hears the rare ones without learning their few rows by heart.
@@ -176,57 +180,57 @@ def _draw(rng: Generator, rows: Array, count: int) -> Array:
     return rng.choice(rows, count, replace=len(rows) < count)
 
 
-def _checked(s: "MetaITE", params: Params, tasks: Tasks, binary: bool) -> "MetaITE":
-    """s, or s without `fast` if lowrank.py's meta-gradient is not that of the code above."""
-    plain, params = s.clone().set_params(fast=False), tree_map(np.float64, params)
-    with np.errstate(all="ignore"):
-        a, b = (nets.flatten(grad(meta_loss)(params, tasks, c, binary))[0] for c in (s, plain))
-        disagree = np.linalg.norm(a - b) > 1e-5 * np.linalg.norm(b)
-    if disagree:
-        warnings.warn(
-            "fast=True is ignored: lowrank.py disagrees with the plain inner loop, as it does "
-            "after an edit to the net or to adapt. Set fast=False to silence this.",
-            stacklevel=2,
-        )
-    return plain if disagree else s
-
-
 def refit(params: Params, x: Array, y: Array, binary: bool) -> tuple[Params, Array]:
     """Finish adapting in closed form: ridge regression on what the net still gets wrong.
 
-    It corrects the last layer, and adds a term x·skip that leans on the inputs which the net uses.
-    This is one Newton step, with the curvature of squared error or of cross-entropy. Fits with and
-    without that term, at many penalties, are averaged by their marginal likelihood. So a clean
-    pattern is taken in full, and noise is left alone.
+    The regression sees the last hidden layer, so it corrects the output layer. It also sees x,
+    which gives a new term x·skip. Returns the corrected net, and skip.
     """
+    _check_row_loss(binary)
     *layers, (W, b) = params
+    features = np.hstack([nets.hidden(layers, x), np.ones((len(x), 1)), x])
+
+    # A Newton step is least squares on -slope/curvature, with each row weighted by its curvature.
     out = nets.mlp(params, x)
-    curvature = nets.sigmoid(out) * nets.sigmoid(-out) + 0.01 if binary else 2.0
-    residual = -nets.row_loss_slope(out, y, binary) / curvature
-    last = np.hstack([nets.hidden(layers, x), np.ones((len(x), 1))])
-    inputs, target = np.sqrt(curvature) * np.hstack([last, x]), np.sqrt(curvature) * residual
+    if binary:
+        chance = nets.sigmoid(out)
+        curvature = chance * (1 - chance) + 0.01  # or a sure row would ask for an endless step
+        residual = (y - chance) / curvature
+    else:
+        curvature = 2.0
+        residual = y - out
+    root = np.sqrt(curvature)
+
+    # Two priors: skip is 0, or it may lean on each input as much as the first layer does.
+    last_layer = np.ones(len(W) + 1)
     use = np.sqrt(np.linalg.norm(params[0][0], axis=1)) + 1e-9
-    costs, fits = [], []
-    for skip in (0 * use, use / use.max()):
-        scales = np.concatenate([np.ones(last.shape[1]), skip])
-        cost, weights = _ridge(scales * inputs, target[:, 0], known_noise=binary)
-        costs.append(cost)
-        fits.append(scales * weights)
-    likelihood = np.exp(np.min(costs) - np.concatenate(costs))
-    average = likelihood @ np.vstack(fits) / likelihood.sum()
-    dW, db, skip = np.split(average[:, None], [len(W), len(W) + 1])
+    priors = [np.append(last_layer, 0 * use), np.append(last_layer, use / use.max())]
+
+    correction = _bayesian_ridge(root * features, np.ravel(root * residual), priors, binary)
+    dW, db, skip = np.split(correction[:, None], [len(W), len(W) + 1])
     return [*layers, (W + dW, b + db)], skip
 
 
-def _ridge(inputs: Array, target: Array, known_noise: bool) -> tuple[Array, Array]:
-    """For each penalty, minus the log marginal likelihood and a row of weights."""
-    U, sigma, Vt = np.linalg.svd(inputs, full_matrices=False)
-    along, penalties = target @ U, np.logspace(-4, 4, 33)[:, None]
-    kept = sigma**2 / (sigma**2 + penalties)  # the share of each direction that is fitted
-    left = np.maximum(target @ target - kept @ along**2, 1e-12)
-    misfit = left if known_noise else len(target) * np.log(left)
-    costs = (misfit - np.sum(np.log1p(-kept), axis=1)) / 2
-    return costs, sigma * along / (sigma**2 + penalties) @ Vt
+def _bayesian_ridge(X: Array, y: Array, priors: list[Array], unit_noise: bool) -> Array:
+    """Ridge weights, averaged over priors and penalties by how likely each makes y.
+
+    So a clean pattern is taken in full, and noise is left alone. A prior gives each weight's
+    deviation: w ~ N(0, noise·prior²/penalty). Without `unit_noise`, the noise is estimated.
+    """
+    fits = []
+    log_likelihoods = []
+    for prior in priors:
+        # Along each singular vector, ridge is a regression on one feature, of length sigma.
+        U, sigma, Vt = np.linalg.svd(prior * X, full_matrices=False)
+        along = y @ U
+        for penalty in np.logspace(-4, 4, 33):
+            slopes = sigma * along / (sigma**2 + penalty)
+            fits.append(prior * (slopes @ Vt))
+            unexplained = max(y @ y - (sigma * slopes) @ along, 1e-12)
+            misfit = unexplained if unit_noise else len(y) * np.log(unexplained)
+            complexity = np.sum(np.log1p(sigma**2 / penalty))
+            log_likelihoods.append(-(misfit + complexity) / 2)
+    return nets.softmax(np.array(log_likelihoods)) @ np.array(fits)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -275,19 +279,27 @@ class MetaITE(Estimator):
         self._adapted = [self._adapt_to(x[rows], y[rows], rng) for rows in rows_by_arm(arm)]
 
     def _add_arm(self, j: int, Z: Array, y: Array, rng: Generator) -> None:
-        self._adapted = list(self._adapted)
-        self._adapted.insert(j, self._adapt_to(self._inputs(Z), y, rng))
+        # inner_lr suited the arms of the fit. If it overshoots here, these rows are unlike theirs.
+        adapted = self._adapt_to(self._inputs(Z), y, rng, halvings=30)
+        self._adapted = [*self._adapted[:j], adapted, *self._adapted[j:]]
 
-    def _adapt_to(self, x: Array, y: Array, rng: Generator) -> tuple[Params, Array]:
+    def _adapt_to(
+        self, x: Array, y: Array, rng: Generator, halvings: int = 0
+    ) -> tuple[Params, Array]:
         """Algorithm 2, done once for each arm so that predictions repeat."""
         rows = _draw(rng, np.arange(len(x)), self.adapt_rows) if self.adapt_rows else slice(None)
-        x, y = x[rows], y[rows, None]
+        x = x[rows]
+        y = y[rows, None]
         loss = partial(summed_loss, x=x, y=y, binary=self.binary_)
         rate = self.inner_lr / (1 if self.sum_losses else len(x))
         with np.errstate(all="ignore"):
-            params = adapt(self.params_, loss, rate, self.inner_steps)
-            before, after = loss(self.params_) / len(x), loss(params) / len(x)
-        nets.check_loss(after, 10 + 10 * before, _BLAME)
+            limit = 10 + 10 * loss(self.params_) / len(x)
+            for halved in range(halvings + 1):
+                params = adapt(self.params_, loss, rate / 2**halved, self.inner_steps)
+                after = loss(params) / len(x)
+                if after <= limit:
+                    break
+        nets.check_loss(after, limit, _BLAME)
         if self.closed_form:
             return refit(params, x, y, self.binary_)
         return params, np.zeros((x.shape[1], 1))
@@ -302,6 +314,36 @@ class MetaITE(Estimator):
         x = self._inputs(Z)
         out = np.hstack([nets.mlp(params, x) + x @ skip for params, skip in self._adapted])
         return nets.sigmoid(out) if self.binary_ else out
+
+
+def meta_loss(
+    params: Params, tasks: Tasks, s: MetaITE, binary: bool, join: Callable = operator.add
+) -> Array:
+    """Eq. 12 as one number, for a loop of your own. To change the loss, edit `meta_loss_terms`."""
+    return join(*meta_loss_terms(params, tasks, s, binary, _inner_loop(s)))
+
+
+def _inner_loop(s: MetaITE, check: bool = False) -> Callable:
+    """`predict_adapted`, or a shortcut to the same numbers."""
+    if not s.fast:
+        return predict_adapted
+    import lowrank
+
+    return lowrank.checked_against(predict_adapted) if check else lowrank.predict_adapted
+
+
+def _check_row_loss(binary: bool) -> None:
+    """Warn unless `row_loss` is what `refit` minimises, or a multiple of that."""
+    out = np.linspace(-5, 5, 20)
+    y = np.arange(20) % 2
+    expected = (nets.sigmoid(out) if binary else out) - y
+    ratio = nets.row_loss_slope(out, y, binary) / expected
+    if not np.allclose(ratio, ratio[0]):
+        warnings.warn(
+            f"refit minimises {'cross-entropy' if binary else 'squared error'}, and not the edited "
+            "row_loss, so it predicts means. For your loss alone, set closed_form=False.",
+            stacklevel=2,
+        )
 
 
 _BLAME = "inner_lr (or, if that does not help, outer_lr)"

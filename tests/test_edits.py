@@ -1,5 +1,7 @@
 """A student edits one formula. Training and prediction must both follow."""
 
+import warnings
+
 import autograd.numpy as np
 import pytest
 from autograd import grad
@@ -47,6 +49,7 @@ def weights(model):
     return nets.flatten(model.params_)[0]
 
 
+@pytest.mark.filterwarnings("ignore:refit minimises")
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edit_changes_the_trained_weights_and_what_the_same_weights_predict(edit, monkeypatch):
     before = fit()
@@ -78,11 +81,31 @@ def test_the_fast_path_steps_aside_when_it_no_longer_matches(edit, monkeypatch):
 
 def test_the_fast_path_follows_an_edited_loss_and_stays_in_use(monkeypatch, recwarn):
     monkeypatch.setattr(*EDITS["loss"])
-    plain = fit()
+    plain = fit(closed_form=False)
     calls, fast = [], lowrank.predict_adapted
     monkeypatch.setattr(lowrank, "predict_adapted", lambda *a: calls.append(1) or fast(*a))
-    assert weights(fit(fast=True)) == approx(weights(plain), abs=1e-3)
+    assert weights(fit(fast=True, closed_form=False)) == approx(weights(plain), abs=1e-3)
     assert len(calls) == 1 + 10 and not recwarn  # the check, and then every step
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_refit_ignores_the_scale_of_the_loss_and_warns_of_another_shape(binary, monkeypatch):
+    params = nets.init_mlp(np.random.default_rng(0), [2, 4, 1])
+    y = 1.0 * (Y[:, None] > 0) if binary else Y[:, None] + 3
+
+    def refitted():
+        new, skip = metaite.refit(params, X, y, binary)
+        return nets.mlp(new, X) + X @ skip
+
+    expected = refitted()
+    row_loss = nets.row_loss
+    monkeypatch.setattr(nets, "row_loss", lambda *args: 3 * row_loss(*args))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert refitted() == approx(expected)
+    monkeypatch.setattr(nets, "row_loss", lambda out, y, binary: np.abs(out - y))
+    with pytest.warns(UserWarning, match="not the edited row_loss.*closed_form=False"):
+        assert np.mean(y > refitted()) == approx(0.5, abs=0.2)
 
 
 class Offsets(MetaGP):

@@ -63,6 +63,20 @@ def test_the_meta_loss_has_the_papers_terms():
     assert meta_loss(params, tasks, s, False) == approx(expected)
 
 
+def test_the_width_of_mmds_kernel_is_the_root_of_the_number_of_features():
+    # g copies x into 4 features. Rows at 1 and 2 then lie ‖u - v‖² = 4 apart, so k = exp(-4/4).
+    params = [(np.ones((1, 4)), np.zeros((1, 4))), (np.zeros((4, 1)), np.zeros((1, 1)))]
+    one = np.ones((1, 1, 1))
+    s = MetaITE(encoder=(4,), query_weight=0.0, mmd_weight=1.0, decay=0.0, sparsity=0.0)
+    assert meta_loss(params, Tasks(one, one, one, one, 2 * one), s, False) == approx(2 - 2 / np.e)
+
+
+def test_softmax_is_exact_where_exp_would_overflow_and_has_a_gradient():
+    logits = np.array([[1000, 1000 + np.log(3)], [-1000, 0]])
+    assert nets.softmax(logits) == approx(np.array([[0.25, 0.75], [0, 1]]))
+    assert grad(lambda z: nets.softmax(z)[0])(logits[0]) == approx([0.25 * 0.75, -0.25 * 0.75])
+
+
 def test_both_inner_loops_fit_the_same_model():
     rng = np.random.default_rng(0)
     X, t, y = rng.normal(size=(40, 2)), np.arange(40) % 2, rng.normal(size=40)
