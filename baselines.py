@@ -39,6 +39,7 @@ class OLS1(Estimator):
     """One linear model, y = w·x + b[arm]. Every row gets the same effect."""
 
     _linear: ClassVar[bool] = True
+    _drops_outliers: ClassVar[bool] = True  # a line would hinge on them, clipped or not
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         # An indicator for each arm: one numbered column would force an order on the arms.
@@ -55,6 +56,7 @@ class OLS2(Estimator):
 
     ridge: float = 0.0
     _linear: ClassVar[bool] = True
+    _drops_outliers: ClassVar[bool] = True
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         p = Z.shape[1]

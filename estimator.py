@@ -121,6 +121,7 @@ class Estimator(Model):
             raise ValueError("y must be 0 or 1 in the new arm, as it was in the fit.")
         if not self._y_spread:
             raise ValueError("y was constant in the fit, which left nothing to adapt. Fit again.")
+        self._warn_if_outside(table, f"arm {label!r}")
         one_arm = np.zeros(len(outcome), int)
         return self._x_scale.apply(table), inputs.clip_outcomes(outcome, one_arm)
 

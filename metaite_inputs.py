@@ -219,6 +219,12 @@ class Scale(NamedTuple):
         return Z
 
 
+def _beyond(table: Array, low: Array, high: Array, slack: Array) -> Array:
+    """(n, p): which values lie more than `slack` outside their column's range."""
+    values = np.asarray(table, dtype=float)
+    return (values < low - slack) | (values > high + slack)
+
+
 def _mean_and_deviation(values: Array) -> tuple[float, float]:
     with np.errstate(over="ignore", invalid="ignore"):
         mean = values.mean()
@@ -269,6 +275,7 @@ class Model:
     seed: int = 0
     _chunk: ClassVar[int] = 512  # rows predicted at a time, so memory stays near input plus output
     _linear: ClassVar[bool] = False  # True keeps means and lines straight: y is never clipped
+    _drops_outliers: ClassVar[bool] = False  # True leaves out the rows in which X has an outlier
     _logistic: ClassVar[bool] = False  # True keeps a binary y as 0 and 1, for cross-entropy
     _one_arm: ClassVar[bool] = False  # True accepts a single arm, where doses can be compared
 
@@ -338,7 +345,7 @@ class Model:
 
     def _standardise(self, X: Any, t: Any, y: Any) -> tuple[Array, Array, Array]:
         """(Z, arm, y) for a fit. The labels and the units are kept, for the way back."""
-        table = as_table(X)
+        table = as_table(X).astype(float, copy=False)
         self.arms_, arm = as_labels(t)
         outcome = as_numbers(y, "y")
         check_rows(X=X, t=t, y=y)
@@ -349,10 +356,47 @@ class Model:
             check_arm_size(label, size)
         self._declared_control = declared_control(t, self.arms_)
         self._columns = list(X.columns) if hasattr(X, "columns") else None
-        self._x_scale = Scale.of(table, np.inf) if self._linear else Scale.of(table)
+        scale = self._x_scale = Scale.of(table, np.inf) if self._linear else Scale.of(table)
+        self._x_range = np.clip([table.min(0), table.max(0)], scale.low, scale.high)
+        kept = self._rows_to_fit(table, arm)
         outcome = outcome if self._linear else clip_outcomes(outcome, arm)
         self._learn_units(outcome)
-        return self._x_scale.apply(table), arm, self._from_units(outcome)
+        return scale.apply(table[kept]), arm[kept], self._from_units(outcome[kept])
+
+    def _rows_to_fit(self, table: Array, arm: Array) -> Any:
+        """Warn of outliers in X. Once clipped, such a row may no longer match its outcome."""
+        scale = self._x_scale
+        outliers = _beyond(table, scale.low, scale.high, slack=1e-6 * scale.spread)
+        far = outliers.any(1)
+        if not far.any():
+            return slice(None)
+        left = np.bincount(arm, ~far)
+        drop = self._drops_outliers and np.all(left >= np.maximum(2, np.bincount(arm) / 2))
+        row, column = np.argwhere(outliers)[0]
+        warnings.warn(
+            f"X is far from all its other values in {far.sum()} of {len(far)} rows, such as "
+            f"{table[row, column]:g} in column {self._column_name(column)!r}. The model "
+            + ("leaves those rows out of its fit, and " if drop else "")
+            + "takes such a value as lying just beyond the others.",
+            stacklevel=2,
+        )
+        return ~far if drop else slice(None)
+
+    def _warn_if_outside(self, table: Array, name: str) -> None:
+        """Warn if over a quarter of these rows lie well outside the fit's range in some column."""
+        low, high = self._x_range
+        counts = _beyond(table, low, high, slack=(high - low) / 10).sum(0)
+        if counts.max() > max(1, len(table) / 4):
+            column = counts.argmax()
+            warnings.warn(
+                f"{counts.max()} of the {len(table)} rows of {name} lie outside those of the fit, "
+                f"where column {self._column_name(column)!r} ran from {low[column]:g} to "
+                f"{high[column]:g}. No other arm has such rows, so its effects are extrapolated.",
+                stacklevel=4,
+            )
+
+    def _column_name(self, column: int) -> Any:
+        return self._columns[column] if self._columns else int(column)
 
     def _learn_units(self, y: Array) -> None:
         self.binary_ = set(np.unique(y)) == {0, 1}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from baselines import KNN, OLS1, TARNet
+from baselines import KNN, OLS1, OLS2, TARNet
 from estimator import Ramps, Scale
 from metagp import MetaGP
 from metaite import MetaITE
@@ -59,11 +59,56 @@ def test_ranks_ignore_skew_and_tied_values_share_one():
     assert ramps[30] - ramps[0] == approx([1, 0.2, 0, 0, 0])  # 4 ramps, and 1 for yes or no
 
 
-@models(OLS1(), TARNet(steps=200), ITE, GP)
+@models(OLS1(), OLS2(), TARNet(steps=200), ITE, GP)
 def test_one_cell_of_99999_does_not_bring_the_confounding_back(model):
     X, t, y = confounded(0)
     X[0, 0] = 99999
-    assert model.fit(X, t=t, y=y).ate(X) == approx(1, abs=0.25)  # the naive estimate is 2.7
+    with pytest.warns(UserWarning, match="1 of 400 rows, such as 99999 in column 0"):
+        assert model.fit(X, t=t, y=y).ate(X) == approx(1, abs=0.25)  # the naive estimate is 2.7
+
+
+@models(OLS1(), OLS2())
+@pytest.mark.parametrize("far", [[1000], [-1000, 2000, 5000]])
+@pytest.mark.parametrize("slope", [2, 0.001])
+def test_a_line_is_exact_when_the_outcome_follows_a_far_covariate(model, far, slope):
+    x = np.array([*range(40), *far])
+    t = np.arange(len(x)) % 2
+    with pytest.warns(UserWarning, match="leaves those rows out"):
+        assert model.fit(x, t=t, y=slope * x + t).effect(x) == approx(1)
+    assert model.predict([20])[0] == approx([20 * slope, 20 * slope + 1])
+
+
+def test_a_line_keeps_an_arm_whose_rows_are_all_outliers():
+    x = [*range(40), 9999, 9999]
+    with pytest.warns(UserWarning, match="The model takes such a value"):
+        model = OLS2().fit(x, t=[0] * 40 + [1, 1], y=[0] * 40 + [4, 6])
+    assert model.ate(x) == approx(5)
+
+
+def test_a_long_tail_gets_no_warning(recwarn):
+    X = np.random.default_rng(0).lognormal(0, 1, (400, 30))
+    KNN().fit(X, t=np.arange(400) % 2, y=X[:, 0])
+    assert not recwarn
+
+
+@models(MetaITE(steps=30), MetaGP(steps=3, members=1))
+def test_a_new_arm_gets_a_warning_only_if_its_rows_lie_outside_those_of_the_fit(model, recwarn):
+    X, t, y = confounded(0, n=200)
+    model.fit(X, t=t, y=y)
+    for seed in range(10):
+        new, _, y = confounded(seed + 1, n=3 + 4 * seed)
+        model.with_arm(2, new + [1.5, 0], y=y)  # strongly confounded, but with overlap
+    assert not recwarn
+    with pytest.warns(UserWarning, match="39 of the 39 rows of arm 2 lie outside.* column 1 ran"):
+        model.with_arm(2, new - [0, 8], y=y)
+
+
+def test_a_step_that_overshoots_on_a_new_arm_is_shortened():
+    X, t, y = confounded(0)
+    model = MetaITE(steps=60, inner_steps=3).fit(X, t=t, y=y)
+    with pytest.warns(UserWarning, match="lie outside"):
+        wider = model.with_arm(2, X[:30] + 8, y=y[:30] + 16)
+    assert wider.predict(X[:30] + 8)[:, 2].mean() == approx(y[:30].mean() + 16, abs=0.5)
 
 
 @models(ITE, GP)
@@ -73,7 +118,9 @@ def test_the_tail_of_a_skewed_confounder_gets_the_effect_of_all_other_rows(model
     t = rng.random(400) < sigmoid(np.log(spend))
     effect = model.fit(spend, t=t, y=spend + t + rng.normal(0, 0.5, 400)).effect(spend)
     assert np.median(effect) == approx(1, abs=0.25)
-    assert effect == approx(1, abs=0.05 * spend.max())
+    assert np.quantile(np.abs(effect - 1), 0.99) < 0.7
+    assert effect[spend > np.quantile(spend, 0.9)].mean() == approx(1, abs=0.5)
+    assert effect.min() > 0  # even at a spend of 54, where the median is 1
 
 
 @models(KNN(), TARNet(steps=200), ITE, GP)
