@@ -1,6 +1,7 @@
 """The reader, on files as people save them."""
 
 import ast
+import gzip
 import re
 
 import numpy as np
@@ -10,7 +11,8 @@ from small_table import HEADER, added, people, text
 
 from baselines import OLS2
 from metaite_lab import reader
-from metaite_lab.reader import Roles, _text, read_study
+from metaite_lab.commands._description import describe
+from metaite_lab.reader import Roles, _sheet, read_study
 
 
 def edited(line, column, cell):
@@ -31,6 +33,10 @@ def retyped(column, f):
 def with_row_names(sep):
     header, *rows = mapped(lambda cell, i: f'"{cell}"' if cell[0].isalpha() else cell)
     return text([header] + [[f'"{i}"', *row] for i, row in enumerate(rows, 1)], sep)
+
+
+def with_arms(labels):
+    return "x,arm,result\n" + "".join(f"{i},{arm},{i % 7}\n" for i, arm in enumerate(labels * 6))
 
 
 TRUE_EFFECTS = [10 - int(row[0]) / 5 for row in people()[1:]]
@@ -58,6 +64,7 @@ SAVED = {
     "R's row names, with commas": with_row_names(","),
     "pandas' index": text([[f"P{i}" if i else "", *row] for i, row in enumerate(people())]),
     "units in cells": text(retyped("age", lambda cell: f"{cell} years")),
+    "R's rownames": text([[str(3 * i or "rownames"), *row] for i, row in enumerate(people())]),
     "money": text([HEADER] + [[*row[:4], f"${row[4]}"] for row in people()[1:]]),
 }
 
@@ -99,7 +106,9 @@ REFUSED = {
     "It needs a header": "",
     "decimal point or group thousands": "x;arm;result\n" + "1,234;a;1\n2;b;2\n" * 2,
     "the same in every row": "x,arm,result\n" + "1,a,1\n2,b,1\n" * 2,
-    "No column of": "arm,result\n" + "a,1\nb,2\n" * 2,
+    "'2,1' on line 2": text(added("ticks", ['"2,1"', "3"] * 20)),
+    "docs/doses.md": text([HEADER[:2] + ["x", "arm", "result"], *people()[1:]]),
+    "or see docs/doses.md": with_arms([0] * 5 + [*range(1, 12)]) + "99,50,1\n",
     "The limit is 1,000": text([HEADER + ["x"] * 1000]),
 }
 
@@ -144,17 +153,32 @@ def test_a_bad_option_is_refused(read, options, cause):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
-def test_a_workbook_is_named(tmp_path, encoding):
-    (tmp_path / "a.xlsx").write_bytes(b"PK\x03\x04\x14\x00\x08\xb5")
-    with pytest.raises(ValueError, match="workbook: save the sheet as CSV"):
-        reader.read_table(tmp_path / "a.xlsx", [], encoding)
+@pytest.mark.parametrize(
+    "name, content, said",
+    [
+        ("a.xlsx", b"PK\x03\x04\x14\x00\x08\xb5", "workbook: save the sheet as CSV"),
+        ("a.csv.gz", gzip.compress(text().encode()), "gzip archive: unpack it"),
+        ("a.DTA", b"<stata_dta><K>\x05\x00</K>", "Stata file: save it as CSV"),
+    ],
+    ids=["workbook", "gzip", "Stata"],
+)
+def test_a_file_that_is_no_text_is_named(tmp_path, encoding, name, content, said):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=said) as refusal:
+        reader.read_table(tmp_path / name, [], encoding)
+    assert "--encoding" not in str(refusal.value)
+
+
+def test_a_cell_may_be_as_long_as_a_book(read):
+    content = text(added("note", ["n" * 140_000] + [""] * 39))
+    assert read(content, drop=["note"]).X.tolist() == read(text()).X.tolist()
 
 
 def test_too_many_rows_are_refused(read, monkeypatch):
-    monkeypatch.setattr(_text, "MAX_ROWS", 40)
+    monkeypatch.setattr(_sheet, "MAX_ROWS", 40)
     assert len(read(text(end="\n\n")).y) == 40
     assert len(read(text(added("note", ['"a\nb,c,d,e,f,g\nh"'] * 40))).y) == 40
-    monkeypatch.setattr(_text, "MAX_ROWS", 39)
+    monkeypatch.setattr(_sheet, "MAX_ROWS", 39)
     for end in "\n\r":
         with pytest.raises(ValueError, match="over 39 rows"):
             read(text(end=end))
@@ -167,7 +191,7 @@ def test_a_named_encoding_is_used(read, encoding):
 
 
 def test_a_table_holds_the_cells_as_typed(tmp_path, monkeypatch):
-    monkeypatch.setattr(_text, "_BLOCK", 2)
+    monkeypatch.setattr(_sheet, "_BLOCK", 2)
     (tmp_path / "a").write_bytes(b'title\na;A;;\n1;"x\ny";;\n\n2;b ;;\n3;;note;\n')
     table = reader.read_table(tmp_path / "a", ["a"])
     rows = [["1", "x\ny", ""], ["2", "b ", ""], ["3", "", "note"]]
@@ -210,6 +234,38 @@ def test_numbers_are_read_as_their_file_means_them(read, cells, other, expected)
     assert first_column(read, cells, other) == [expected]
 
 
+def with_prices(other, sep=","):
+    """The prices are 925 and 1,174, beside another column."""
+    rows = [["arm", "result", "other"]]
+    for i, cell in enumerate(other):
+        rows.append(["ab"[i % 2], ["$925", "$925", '"$1,174"'][i % 3], f'"{cell}"'])
+    return text(rows, sep)
+
+
+DOUBTFUL = {
+    "ticks": ["1,2", "3", "2,3", "1"] * 6,
+    "ticks from 0": ["0,1", "2", "0,2", "1"] * 6,
+    "ticks as they were clicked": ["2,1", "3", "1,3", "1"] * 6,
+    "one slip": ["45,5"] + ["31", "52", "47"] * 7,
+}
+
+
+@pytest.mark.parametrize("kind", DOUBTFUL)
+@pytest.mark.parametrize("drop", [[], ["other"]])
+def test_a_doubtful_cell_never_decides_how_another_column_is_read(read, kind, drop):
+    assert set(read(with_prices(DOUBTFUL[kind]), drop=drop).y) == {925, 1174}
+    for sep in ";\t":
+        with pytest.raises(ValueError, match="could be a decimal point or group thousands"):
+            read(with_prices(DOUBTFUL[kind], sep), drop=drop)
+
+
+def test_ticked_answers_are_categories_unless_the_file_has_decimal_commas(read):
+    ticks = ["1", "1,2", "2,3", "3"]
+    for other in ("1", "27.5"):
+        assert first_column(read, ticks, other) == np.eye(4).tolist()
+    assert first_column(read, ticks, "27,5") == [[1, 1.2, 2.3, 3]]
+
+
 @pytest.mark.parametrize(
     "gap", ["", "NA", "n.a.", ".", ".a", "._", "#NULL!", "#DIV/0!", "#NV", "\\N", "—", "None"]
 )
@@ -233,12 +289,8 @@ def test_one_value_and_blanks_are_yes_and_no(read, yes, no):
         [f"{i}{room}" for i in range(1, 5) for room in "abc"],
     ],
 )
-def test_every_text_is_its_own_category(read, cells):
+def test_every_sheet_is_its_own_category(read, cells):
     assert first_column(read, cells) == np.eye(len(cells)).tolist()
-
-
-def with_arms(labels):
-    return "x,arm,result\n" + "".join(f"{i},{arm},{i % 7}\n" for i, arm in enumerate(labels * 6))
 
 
 @pytest.mark.parametrize(
@@ -254,7 +306,7 @@ def test_spellings_of_one_number_are_one_arm_and_the_report_says_so(read):
     content = with_arms(["1.1", "1.1", "1.10", "2"])
     d = read(content, control="2.00")
     assert d.arms == ["1.1", "2"] and d.control == 1
-    assert "'1.1' and '1.10' are taken as one arm" in d.description
+    assert "'1.1' and '1.10' are taken as one arm" in describe(d)
     assert read(content, categorical=["arm"]).arms == ["1.1", "1.10", "2"]
     assert read(with_arms(["NA", "EU", "UK"]), categorical=["arm"]).arms == ["EU", "NA", "UK"]
 
@@ -269,14 +321,55 @@ def test_spellings_of_one_number_are_one_arm_and_the_report_says_so(read):
 )
 def test_an_outcome_of_two_values_is_described(read, low, high, y, said):
     d = read("x,arm,result\n" + f"1,a,{low}\n2,a,{high}\n3,b,{low}\n4,b,{high}\n")
-    assert d.y.tolist() == y * 2 and said in d.description
+    assert d.y.tolist() == y * 2 and said in describe(d)
+
+
+@pytest.mark.parametrize(
+    "low, high",
+    [
+        ("Alive", "Dead"),
+        ("0_no", "1_yes"),
+        ("2 no", "1 yes"),
+        ("Unchecked", "Checked"),
+        ("not cured", "cured"),
+        ("none", "some"),
+    ],
+)
+def test_an_outcome_of_two_words_is_the_chance_of_the_word_that_is_named(read, low, high):
+    content = "arm,result\n" + f"a,{high}\na,{low}\nb,{low}\nb,{high}\nb,NA\n"
+    d = read(content, skip_incomplete=True)
+    assert d.y.tolist() == [1, 0, 0, 1] and d.outcome == f"result = {high}"
+    assert f"the chance of {high!r}. If that is the worse result, use --minimize" in describe(d)
+
+
+def test_a_trial_may_have_no_covariates(read):
+    d = read("arm,result\n" + "a,1\nb,2\n" * 2)
+    assert d.X.shape == (4, 0) and d.y.tolist() == [1, 2, 1, 2] and "none." in describe(d)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_count_of_the_rows_is_left_out_unless_it_is_asked_for(read, start):
+    content = text(added("n", range(start, start + 40)))
+    d = read(content)
+    assert "n" not in d.sources and "Left out: n (it only counts" in describe(d) and not d.warnings
+    assert read(content, covariates=["n"]).sources == ["n"]
+
+
+def test_a_column_that_the_file_is_sorted_by_stays(read):
+    assert "income" in read(text(added("income", [i * i for i in range(40)]))).sources
+
+
+def test_a_row_with_no_cluster_can_be_skipped(read):
+    d = read(text(added("ward", ["", "a", "b", "a"] * 10)), cluster="ward", skip_incomplete=True)
+    assert d.clusters.tolist() == [0, 1, 0] * 10 and len(d.X_fit) == len(d.y) == 30
+    assert "10 incomplete rows: 10 of 20 in arm 'control', 0 of 20" in describe(d)
 
 
 def test_the_flags_choose_the_covariates(read):
     content = text(added("stage", ["1", "2", "3a", "4"] * 10))
     d = read(content, covariates=["AGE"], categorical=["stage"])
     assert d.labels == ["age", "stage = 1", "stage = 2", "stage = 3a", "stage = 4"]
-    assert d.sources == ["age", *["stage"] * 4] and "Left out: home town, dose." in d.description
+    assert d.sources == ["age", *["stage"] * 4] and "Left out: home town, dose." in describe(d)
     d = read(content, cluster="stage")
     assert "stage" not in d.sources and d.clusters.tolist() == [0, 1, 2, 3] * 10
     assert "stage" in read(content, cluster="stage", categorical=["stage"]).sources
@@ -287,7 +380,7 @@ def test_incomplete_rows_are_counted_by_arm_and_keep_their_place(read):
     rows[1][4], rows[3][4], rows[4][2] = "", "NA", ""
     d = read(text(rows), skip_incomplete=True, by=["home town"], cluster="dose")
     assert "3 incomplete rows: 2 of 20 in arm 'control', 0 of 19 in arm 'drug', 1 with no arm" in (
-        d.description
+        describe(d)
     )
     assert d.y.tolist() == [float(row[4]) for row in [rows[2], *rows[5:]]]
     assert len(d.X_fit) == len(d.t) == len(d.clusters) == len(d.groups["home town"]) == 37
@@ -317,12 +410,12 @@ def test_new_rows_are_matched_by_column_name(read, tmp_path):
     d = predict("name;DOSE;home town;age\nA;0,5;West;25\nB;;;60\n")
     median = np.median([float(row[3]) for row in people()[1:]])
     assert d.rows.X.tolist() == [[25, 0, 0, 1, 0.5], [60, 1, 0, 0, median]]
-    assert "'dose': 1 missing ('') filled" in d.description and "outside" not in d.description
-    assert "'home town': 1 missing, filled with 'north'" in d.description
+    assert "'dose': 1 missing ('') filled" in describe(d) and "outside" not in describe(d)
+    assert "'home town': 1 missing, filled with 'north'" in describe(d)
     one = "dose,home town,age\n0.5,west,45\n"
-    assert "'age' is well outside" in predict(one.replace("45", "450")).description
+    assert "'age' is well outside" in describe(predict(one.replace("45", "450")))
     percents = text(retyped("dose", lambda cell: f"{100 * float(cell):.0f}%"))
-    assert "'dose' is without a unit, but was in %" in predict(one, percents).description
+    assert "'dose' is without a unit, but was in %" in describe(predict(one, percents))
     with pytest.raises(ValueError, match="'east' on line 2"):
         predict(one.replace("west", "east"))
     with pytest.raises(ValueError, match="no column 'home town'"):

@@ -8,6 +8,7 @@ import pytest
 from pytest import approx
 
 from baselines import OLS1
+from metaite_lab.commands._description import describe
 from metaite_lab.reader import Roles, read_study
 from metrics import check_overlap
 
@@ -36,7 +37,7 @@ def read(tmp_path):
 
 
 def warnings(d):
-    return [line for line in d.description.splitlines() if line.startswith("Warning")]
+    return [line for line in describe(d).splitlines() if line.startswith("Warning")]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -63,7 +64,7 @@ def test_a_far_value_is_named_with_its_line(read, name, value, rows):
     columns[name][list(rows)] = value
     d = read(columns)
     assert f"{name!r} has {value} on line 5" in warnings(d)[0]
-    assert f"{columns['y'].min():g} to {columns['y'].max():g}" in d.description
+    assert f"{columns['y'].min():g} to {columns['y'].max():g}" in describe(d)
 
 
 LEAKS = {
@@ -126,14 +127,15 @@ def test_a_code_is_known_by_its_name_or_by_jumps_in_the_outcome(read, name, size
     assert f"--categorical {name!r}" in said and not warnings(read(columns, categorical=[name]))
 
 
-def test_a_serial_number_a_date_and_a_mistyped_arm_are_doubted(read):
-    assert "different whole number" in warnings(read(study() | {"n": range(N)}))[0]
+def test_a_serial_number_a_date_and_a_mistyped_arm_draw_warnings(read):
+    assert "different whole number" in warnings(read(study() | {"n": range(1001, 1001 + N)}))[0]
     dates = [f"2020-03-{1 + i % 30:02}" for i in range(N)]
     assert "read as 30 categories" in warnings(read(study() | {"day": dates}))[0]
     mistyped = study() | {"arm": ["durg", "durg", *study()["arm"][2:]]}
     assert "Arm 'durg' has only 2 rows" in warnings(read(mistyped))[0]
 
 
+@pytest.mark.slow
 def test_public_trials_draw_no_warning(public):
     late = ["pidnum", "treat", "offtrt", "cd496", "r", "cd820", "cens", "days"]
     assert not warnings(read_study(public("ACTG175.txt"), Roles("arms", "cd420", drop=late)))

@@ -14,6 +14,7 @@ from metaite_lab.commands._checks import (
     cross_fit_lightly,
     find_gaps,
 )
+from metaite_lab.commands._description import describe
 from metaite_lab.commands._effects import Effects, find_effects
 from metaite_lab.commands._picture import picture
 from metaite_lab.commands._report import Report
@@ -48,7 +49,7 @@ def estimate(
     name = _model_name(model)
     study = read_study(file, roles, encoding, predict)
     check_folder(out, _WRITTEN, inputs=[file, predict])
-    print(study.description)
+    print(describe(study))
 
     findings = _analyse(study, name, seed, maximize=not minimize)
 

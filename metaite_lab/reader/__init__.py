@@ -1,17 +1,27 @@
-"""From a file's text to cells, to typed columns, to arrays, in that one direction.
+"""From a user's file to arrays. A file passes through the modules in this order:
 
-text -> cells      _sheet holds cells as they were typed, and _text cuts a file into them
-cells              _roles finds the named columns, and _cells says what a cell means
--> typed columns   _columns makes numbers or categories, and _trial the arms and the outcome
--> arrays          _arrays makes X and the groups; _doubts and _leaks look for mistakes
+_sheet     cuts its text into a header and cells
+_cells     says what a cell means: a number, yes or no, or nothing
+_columns   makes numbers or categories of a column
+_roles     finds the columns that the user named, and each row's arm and outcome
+_warnings  looks for signs of a mistake in what could be read
 
-Each module imports only from those before it. _study takes a file through them all.
+Each imports only from those before it. _study takes a file through them all.
 """
 
 from metaite_lab.reader._roles import Roles
-from metaite_lab.reader._sheet import Table, normal
+from metaite_lab.reader._sheet import (
+    MAX_BYTES,
+    MAX_CELLS,
+    MAX_COLUMNS,
+    MAX_ROWS,
+    Table,
+    normal,
+    read_table,
+)
 from metaite_lab.reader._study import Study, read_new_rows, read_study
-from metaite_lab.reader._text import MAX_BYTES, MAX_CELLS, MAX_COLUMNS, MAX_ROWS, read_table
 
-__all__ = ["read_table", "Table", "normal", "MAX_BYTES", "MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS"]
-__all__ += ["read_study", "read_new_rows", "Roles", "Study"]
+__all__ = [
+    "read_study", "read_new_rows", "Roles", "Study",
+    "read_table", "Table", "normal", "MAX_BYTES", "MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS",
+]  # fmt: skip

@@ -6,12 +6,12 @@ A "word" is a cell in its normal form, and a "mark" is the decimal point or the 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
 from estimator import Array
-from metaite_lab.reader._sheet import END, Sheet, normal
+from metaite_lab.reader._sheet import Sheet, normal
 
 _MISSING = re.compile(
     r"""[-–—.?*:_]*                       # a blank, or a stroke in its place
@@ -68,13 +68,16 @@ def amount(word: str, mark: str) -> tuple[float, str] | None:
     parts = _AMOUNT[mark].fullmatch(word.replace("−", "-"))
     if not parts:
         return None
-    before, after = parts["before"], parts["after"]
+    before, after = parts.group("before", "after")
     if "(" in before and ")" in after:  # an accountant's minus
-        before, after = before.replace("(", "-", 1), after.replace(")", "", 1)
+        before = before.replace("(", "-", 1)
+        after = after.replace(")", "", 1)
     if parts["fraction"] and after.startswith("-"):  # a ledger's; "2-" may be a grade
-        before, after = f"-{before}", after[1:]
+        before = f"-{before}"
+        after = after[1:]
     sign = "-" if "-" in before else ""
-    before, after = re.sub("[+-]", "", before, count=1).strip(), after.strip()
+    before = re.sub("[+-]", "", before, count=1).strip()
+    after = after.strip()
     whole = re.sub(r"\D", "", parts["whole"])
     value = float(f"{sign}0{whole}.{parts['fraction'] or 0}{parts['power'] or ''}")
     known = _BEFORE.fullmatch(before) and _AFTER.fullmatch(after) and abs(value) < _LARGEST
@@ -103,43 +106,50 @@ def unit_of(word: str) -> str | None:
     return found[1] if found else None
 
 
-def has_letters(unit: str) -> bool:
-    return any(map(str.isalpha, unit))
-
-
-class BadCell(ValueError):
-    """A refusal that one row has caused."""
-
-    def __init__(self, message: str, row: int) -> None:
-        super().__init__(message)
-        self.row = row
+def has_letters(text: str) -> bool:
+    return any(map(str.isalpha, text))
 
 
 class Cells:
     """One column of a sheet: its distinct words, and for each row a position among them."""
 
     def __init__(self, sheet: Sheet, j: int) -> None:
-        self.name, self.sheet = sheet.names[j], sheet
-        self._packed = sheet.packed(j)
-        words = normal(self._packed).replace(f" {END}", END).replace(f"{END} ", END).split(END)
+        self.sheet = sheet
+        self.name = sheet.names[j]
+        self._typed = sheet.column(j)
         position: dict[str, int] = {}
+        words = map(normal, self._typed)
         self.codes = np.array([position.setdefault(word, len(position)) for word in words])
         self.words = list(position)
+        self.present = [word for word in self.words if not is_gap(word)]
 
-    def where(self, test: Callable[[str], bool]) -> Array:
+    def where(self, test: Callable[[str], object]) -> Array:
         """(n,): whether each row's word passes the test."""
-        return np.array([test(word) for word in self.words])[self.codes]
+        return np.array([bool(test(word)) for word in self.words])[self.codes]
 
-    def spellings(self) -> list[str]:
+    def by_row(self, known: Mapping[str, float], otherwise: float = -1) -> Array:
+        """(n,): what each row's word is worth."""
+        return np.array([known.get(word, otherwise) for word in self.words])[self.codes]
+
+    def spellings(self) -> dict[str, str]:
         """How each word was most often typed."""
-        typed = Counter(zip(self.codes.tolist(), self._packed.split(END), strict=True))
-        usual = {code: cell for (code, cell), _ in reversed(typed.most_common())}
-        return [" ".join(usual[code].split()) for code in range(len(self.words))]
+        usual: dict[str, str] = {}
+        for cell, _ in Counter(self._typed).most_common():
+            usual.setdefault(normal(cell), " ".join(cell.split()))
+        return usual
 
     def refuse(self, bad: Array, why: str) -> None:
         """Raise for the first row that is bad, if there is one."""
-        if bad.any():
-            row = int(bad.argmax())
-            cell = self._packed.split(END)[row].strip()[:60]
-            place = f"on line {self.sheet.lines[row]} of {self.sheet.path}"
-            raise BadCell(f"Column {self.name!r} has {cell!r} {place}{why}", row)
+        if not bad.any():
+            return
+        rows = np.flatnonzero(bad)
+        lines = [self.sheet.lines[row] for row in rows]
+        cell = self._typed[rows[0]].strip()[:60]
+        message = f"Column {self.name!r} has {cell!r} on line {lines[0]} of {self.sheet.path}{why}"
+        for end, kind in [(bad, "an extra header row"), (bad[::-1], "a totals row")]:
+            if len(rows) == 1 and end[0]:
+                message += f" If line {lines[0]} is {kind}, delete it."
+            elif len(rows) < 5 and end[: len(rows)].all():
+                kinds = kind.partition(" ")[2] + "s"
+                message += f" If lines {lines[0]} to {lines[-1]} are {kinds}, delete them."
+        raise ValueError(message)

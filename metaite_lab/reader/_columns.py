@@ -1,5 +1,6 @@
-"""From a column's cells to a typed column: numbers, or categories."""
+"""From a column's cells to numbers or categories, which become columns of X, or groups."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from metaite_lab.reader._sheet import END, Sheet, normal
 
 FEW = 10  # so many values can each be a category, or a group
 MAX_CATEGORIES = 100
+_ITEMS = re.compile(r"(1?\d|20)([.,] ?(1?\d|20))*")  # ticked answers, as 1,2, or question 1.2
 
 
 class Numbers(NamedTuple):
@@ -30,10 +32,35 @@ class Numbers(NamedTuple):
     gaps: list[str]  # how the missing values were spelt
 
     def __str__(self) -> str:
-        low, high = np.nanmin(self.values), np.nanmax(self.values)
-        if np.isin(self.values[~np.isnan(self.values)], [0, 1]).all() and not self.unit:
+        known = self.values[~np.isnan(self.values)]
+        if np.isin(known, [0, 1]).all() and not self.unit:
             return "yes or no"
-        return f"{low:g} to {high:g}" + (f", in {self.unit}" if self.unit else "")
+        return f"{known.min():g} to {known.max():g}" + (f", in {self.unit}" if self.unit else "")
+
+    def labels_in_x(self) -> list[str]:
+        return [self.name, f"{self.name} is missing"] if self.gaps else [self.name]
+
+    def in_x(self, values: Array) -> Array:
+        """These values, or another file's, with this column's median in their gaps."""
+        missing = np.isnan(values)
+        filled = np.where(missing, np.nanmedian(self.values), values)
+        return np.column_stack([filled, missing] if self.gaps else [filled])
+
+    def groups(self) -> Array:
+        """(n,) text labels. Many values are cut at their quartiles."""
+        known = ~np.isnan(self.values)
+        edges = np.unique(self.values[known])
+        many = len(edges) > FEW
+        if many:
+            quartiles = np.quantile(self.values[known], [0.25, 0.5, 0.75], method="lower")
+            edges = np.minimum(quartiles, edges[-2])  # two groups at least, however many tie
+        group: Array = np.searchsorted(edges, self.values)
+        labels = np.full(len(group), "missing", dtype=object)
+        for place, found in enumerate(np.unique(group[known]), 1):
+            rows = known & (group == found)
+            low, high = np.quantile(self.values[rows], [0, 1])
+            labels[rows] = f"Q{place}: {low:g} to {high:g}" if many else f"{low:.15g}"
+        return labels.astype(str)
 
 
 class Categories(NamedTuple):
@@ -48,31 +75,105 @@ class Categories(NamedTuple):
         return f"{no!r} or {yes!r}" if no else f"yes or no: {yes!r} or blank"
 
     @property
+    def values(self) -> Array:
+        return self.codes
+
+    @property
     def fill(self) -> int:
         """The category for a kind of gap that these rows lack: their own, or else the commonest."""
         return 0 if is_missing(normal(self.labels[0])) else int(np.bincount(self.codes).argmax())
+
+    def labels_in_x(self) -> list[str]:
+        """Of two categories, one says it all."""
+        labels = [f"{self.name} = {label or '(blank)'}" for label in self.labels]
+        return labels[1:] if len(labels) == 2 else labels
+
+    def in_x(self, codes: Array) -> Array:
+        """0 and 1 for these codes, or for another file's, where a new gap has the code -1."""
+        shown = np.arange(len(self.labels))[-len(self.labels_in_x()) :]
+        return np.where(codes < 0, self.fill, codes)[:, None] == shown
+
+    def groups(self) -> Array:
+        return np.array([label or "missing" for label in self.labels])[self.codes]
 
 
 Column = Numbers | Categories
 
 
 def decimal_marks(sheet: Sheet, columns: Iterable[int]) -> set[str]:
-    """The marks that these columns show beyond doubt, in the first block of rows."""
+    """The marks that these columns show beyond doubt, in the first block of rows.
+
+    A column must need its mark, and have it in several cells and in over a tenth of them. One that
+    could as well list numbered items shows nothing.
+    """
     shown = set()
     for j in columns:
-        words = {normal(cell) for cell in sheet.blocks[0][j].split(END)}
-        ways = readings([word for word in words if not is_gap(word)])
-        shown |= set(ways) if len(ways) == 1 else set()
+        words = [word for word in map(normal, sheet.blocks[0][j].split(END)) if not is_gap(word)]
+        fitting = "".join(readings(words))
+        often = sum(fitting in word for word in words) > max(1, len(words) / 10)
+        if len(fitting) == 1 and often and not _are_items(words):
+            shown.add(fitting)
     return shown
 
 
-def looks_numeric(cells: Cells) -> bool:
+def _are_items(words: list[str]) -> bool:
+    return len(set(words)) > 1 and all(map(_ITEMS.fullmatch, words))
+
+
+def as_numbers(cells: Cells, marks: set[str], advice: str) -> Numbers:
+    """`marks` are the file's decimal marks, and `advice` is for a cell that is no number."""
+    amounts = dict(zip(cells.present, _amounts(cells, marks, advice), strict=True))
+    units = Counter(unit for value, unit in amounts.values() if value)  # a zero needs no unit
+    usual = max(units, key=units.__getitem__, default="")
+    odd = {word for word, (value, unit) in amounts.items() if value and unit != usual}
+    odd = {word for word in odd if amounts[word] != (1, usual.removesuffix("s"))}  # 1 day, 2 days
+    elsewhere = f"are in {usual!r}" if usual else "have no unit"
+    cells.refuse(cells.where(odd.__contains__), f", but its other numbers {elsewhere}. {advice}")
+    values = cells.by_row({word: value for word, (value, _) in amounts.items()}, np.nan)
+    return Numbers(cells.name, values, usual, sorted(set(cells.words) - set(amounts)))
+
+
+def _amounts(cells: Cells, marks: set[str], advice: str) -> list[tuple[float, str]]:
+    """A file has one decimal mark. Where a column fits both, as 1,234 does, the file decides."""
+    ways = readings(cells.present)
+    if "." in marks:
+        ways.pop(",", None)
+    if not ways:
+        tests = {"a number such as -16.3": cells.where(lambda word: amount(word, "."))}
+        if "." not in marks:
+            tests["a number such as -16,3"] = cells.where(lambda word: amount(word, ","))
+        tests["yes or no"] = cells.where(lambda word: answers([word]))
+        best = max(tests, key=lambda kind: tests[kind].sum())
+        cells.refuse(~tests[best] & ~cells.where(is_gap), f", where {best} is expected. {advice}")
+    if len(ways) == 1 or ways["."] == ways[","]:
+        return next(iter(ways.values()))
+    delimiter = cells.sheet.delimiter
+    among_commas = delimiter == "," and any("," in word for word in cells.present)
+    if "," in marks and not among_commas:  # among commas, a decimal comma is too rare to trust
+        return ways[","]
+    # Whatever writes 4.691 for a decimal writes 971.000 too, and not 971.
+    all_points = all("." in word or not word.strip("0") for word in cells.present)
+    if marks or not (among_commas or (all_points and delimiter != ";")):
+        cells.refuse(
+            cells.where(lambda word: amount(word, ".") != amount(word, ",")),
+            ", where the mark could be a decimal point or group thousands. Save the column "
+            "without grouping and with other than three decimals.",
+        )
+    return ways["."]
+
+
+def as_categories(cells: Cells) -> Categories:
+    """Every word is a category, a blank too. Those that may mean "missing" come first."""
+    ordered = sorted(cells.words, key=lambda word: (not is_missing(word), word))
+    codes = cells.by_row({word: code for code, word in enumerate(ordered)})
+    spellings = cells.spellings()
+    return Categories(cells.name, codes, [spellings[word] for word in ordered])
+
+
+def _looks_numeric(cells: Cells) -> bool:
     """Whether most cells are numbers. Letters, as in "3a", are a unit only among many values."""
-    counts = np.bincount(cells.codes)
-    step = 1 + len(counts) // 2000  # a sample of the words will do
-    sample = {
-        w: n for w, n in zip(cells.words[::step], counts[::step], strict=True) if not is_gap(w)
-    }
+    counted = zip(cells.words[:2000], np.bincount(cells.codes), strict=False)
+    sample = {word: count for word, count in counted if not is_gap(word)}
     votes: Counter[str] = Counter()
     for word, count in sample.items():
         unit = unit_of(word)
@@ -82,81 +183,17 @@ def looks_numeric(cells: Cells) -> bool:
     return bool(sample and answers(sample)) or 2 * most > sum(sample.values())
 
 
-def as_numbers(cells: Cells, marks: set[str], advice: str) -> Numbers:
-    """`marks` are the file's decimal marks, and `advice` is for a cell that is no number."""
-    present = np.array([not is_gap(word) for word in cells.words])
-    words = np.array(cells.words, dtype=object)[present].tolist()
-
-    def by_row(by_word: Iterable[float], otherwise: float) -> Array:
-        values = np.full(len(present), otherwise)
-        values[present] = list(by_word)
-        return values[cells.codes]
-
-    ways = readings(words)
-    if not ways:
-        _refuse_strays(cells, advice)
-    found = ways.get(".") or ways[","]
-    if found != ways.get(",", found):  # only cells such as 1,234 and 1.234 can be read in both ways
-        doubtful = (point != comma for point, comma in zip(found, ways[","], strict=True))
-        found = ways[_settle(cells, marks, by_row(doubtful, False))]
-    values = by_row((value for value, _ in found), np.nan)
-    units = Counter(unit for value, unit in found if value)  # a zero needs no unit
-    usual = max(units, key=units.__getitem__, default="")
-    if len(units) > 1:
-        odd = (v != 0 and usual not in (u, f"{u}s" if v == 1 else u) for v, u in found)  # 1 day
-        elsewhere = f"are in {usual!r}" if usual else "have no unit"
-        cells.refuse(by_row(odd, False), f", but its other numbers {elsewhere}. {advice}")
-    gaps = [] if present.all() else np.array(cells.spellings(), dtype=object)[~present].tolist()
-    return Numbers(cells.name, values, usual, sorted(gaps))
-
-
-def _refuse_strays(cells: Cells, advice: str) -> None:
-    """Name the first cell that keeps a column from being numbers."""
-    stray = cells.where(lambda word: not is_gap(word) and unit_of(word) is None)
-    unanswered = cells.where(lambda word: not is_gap(word) and not answers([word]))
-    if 0 < unanswered.sum() < stray.sum():
-        cells.refuse(unanswered, f", where yes or no is expected. {advice}")
-    cells.refuse(stray, f", where a number such as -16.3 is expected. {advice}")
-    no_point = cells.where(lambda word: not is_gap(word) and not amount(word, "."))
-    no_comma = cells.where(lambda word: not is_gap(word) and not amount(word, ","))
-    cells.refuse(min(no_point, no_comma, key=np.sum), ", but another decimal mark elsewhere.")
-
-
-def _settle(cells: Cells, marks: set[str], doubtful: Array) -> str:
-    """The decimal mark of a column that both would fit."""
-    if len(marks) == 1:
-        return next(iter(marks))
-    # Whatever writes 4.691 for a decimal writes 971.000 too, and not 971.
-    bare = any("." not in word and word.strip("0") and not is_gap(word) for word in cells.words)
-    if bare or cells.sheet.delimiter == ";" or any("," in word for word in cells.words):
-        why = ", where the mark could be a decimal point or group thousands. Save the column "
-        cells.refuse(doubtful, why + "without grouping and with other than three decimals.")
-    return "."
-
-
-def as_categories(cells: Cells) -> Categories:
-    """Every word is a category, a blank too. Those that may mean "missing" come first."""
-    words, spellings = cells.words, cells.spellings()
-    order = sorted(range(len(words)), key=lambda i: (not is_missing(words[i]), words[i]))
-    return Categories(cells.name, np.argsort(order)[cells.codes], [spellings[i] for i in order])
-
-
-def as_grouping(cells: Cells, marks: set[str], categorical: bool) -> Column:
-    """A column for --by. Yes and no keep their words."""
-    worded = categorical or answers([word for word in cells.words if not is_gap(word)])
-    if not worded and looks_numeric(cells):
-        return as_covariate(cells, marks)
-    if len(cells.words) > MAX_CATEGORIES:
-        raise ValueError(
-            f"--by {cells.name!r} would give {len(cells.words):,} groups. "
-            f"The limit is {MAX_CATEGORIES}."
-        )
-    return as_categories(cells)
+def _lists_ticks(words: list[str]) -> bool:
+    """Whether these are ticked answers in rising order, as in 1,2 and 3 and 2,4,5."""
+    if not _are_items(words) or any("." in word for word in words):
+        return False
+    lists = [list(map(int, word.split(","))) for word in words if "," in word]
+    return bool(lists) and all(ticks == sorted(set(ticks)) for ticks in lists)
 
 
 def as_covariate(cells: Cells, marks: set[str]) -> Column:
     name = repr(cells.name)
-    if looks_numeric(cells):
+    if _looks_numeric(cells) and ("," in marks or not _lists_ticks(cells.present)):
         advice = f"Correct it, or use --categorical {name} or --drop {name}."
         numbers = as_numbers(cells, marks, advice)
         if np.nanmin(numbers.values) < np.nanmax(numbers.values) or not numbers.gaps:
@@ -171,12 +208,11 @@ def as_covariate(cells: Cells, marks: set[str]) -> Column:
     return as_categories(cells)
 
 
-def as_known(cells: Cells, fitted: Column, marks: set[str]) -> Column:
-    """Another file's column, typed as the fitted one was. A gap that is new has the code -1."""
+def as_fitted(cells: Cells, fitted: Column, marks: set[str]) -> Column:
+    """Another file's column, typed as the fitted one was."""
     if isinstance(fitted, Numbers):
         return as_numbers(cells, marks, "Correct it, or leave it blank.")
     known = {normal(label): code for code, label in enumerate(fitted.labels)}
     unseen = cells.where(lambda word: word not in known and not is_missing(word))
     cells.refuse(unseen, ", a category that the fit never saw.")
-    codes = np.array([known.get(word, -1) for word in cells.words])
-    return fitted._replace(codes=codes[cells.codes])
+    return fitted._replace(codes=cells.by_row(known))

@@ -1,9 +1,27 @@
-"""Which column plays which part, from the names that the user gave."""
+"""Which column plays which part, and each row's arm, outcome and cluster."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from metaite_lab.reader._sheet import END, Sheet
+import numpy as np
+
+from estimator import Array
+from metaite_lab.reader._cells import (
+    Cells,
+    amount,
+    answers,
+    has_letters,
+    is_gap,
+    is_missing,
+    readings,
+    unit_of,
+)
+from metaite_lab.reader._columns import FEW, Categories, Numbers, as_numbers
+from metaite_lab.reader._sheet import Sheet, normal
+
+MAX_ARMS = 20
+_NEGATION = re.compile(r"(^|[^a-z])(no|un)")  # as in 0_no, not cured and unchecked
 
 
 class Roles(NamedTuple):
@@ -20,65 +38,185 @@ class Roles(NamedTuple):
     control: str | None = None
 
 
-class Places(NamedTuple):
-    """Columns by position."""
-
-    treatment: int
-    outcome: int
-    covariates: list[int]
-    categorical: set[int]
-    by: list[int]
-    cluster: int | None
-    left_out: dict[int, str]  # with the reason
+class Trial(NamedTuple):
+    kept: Array  # (n,): whether a row is complete
+    arms: Categories  # of the kept rows
+    outcome: Numbers  # of every row
+    warnings: list[str]
 
 
-def find_places(sheet: Sheet, roles: Roles) -> Places:
-    def every(names: Sequence[str]) -> set[int]:
-        return {j for name in names for j in sheet.find(name)}
-
-    treatment, outcome = _one(sheet, roles.treatment), _one(sheet, roles.outcome)
-    cluster = None if roles.cluster is None else _one(sheet, roles.cluster)
-    by = [_one(sheet, name) for name in roles.by]
-    dropped, listed, categorical = map(every, [roles.drop, roles.covariates, roles.categorical])
-    fixed = every([roles.treatment, roles.outcome])
-    others = {
-        "drop": dropped,
-        "covariates": listed,
-        "by": {*by},
-        "cluster": set() if cluster is None else {cluster},
-    }
-    clashes = {f"--treatment, --outcome and --{flag}": fixed & c for flag, c in others.items()}
-    clashes["--treatment and --outcome"] = {treatment} & {outcome}
-    clashes["--outcome and --categorical"] = {outcome} & categorical
-    clashes["--covariates and --drop"] = listed & dropped
-    for flags, shared in clashes.items():
-        if shared:
-            raise ValueError(f"{flags} must name different columns.")
-
-    def reason(j: int) -> str:
-        if j in listed | categorical - dropped:
-            return ""
-        if j == cluster:
-            return "the clusters"
-        if j in dropped or listed:
-            return "dropped"
-        return "row names" if j == 0 and _has_row_names(sheet) else ""
-
-    reasons = {j: reason(j) for j in range(len(sheet.names)) if j not in fixed}
-    covariates = [j for j, why in reasons.items() if not why]
-    left_out = {j: why for j, why in reasons.items() if why}
-    return Places(treatment, outcome, covariates, categorical, by, cluster, left_out)
+def find_all(sheet: Sheet, names: str | Sequence[str] | None) -> set[int]:
+    listed = [names] if isinstance(names, str) else names or []
+    return {j for name in listed for j in sheet.find(name)}
 
 
-def _one(sheet: Sheet, name: str) -> int:
+def cells_of(sheet: Sheet, name: str) -> Cells:
+    """Columns may share this name only if they are copies."""
     first, *others = found = sheet.find(name)
-    if any(sheet.packed(j) != sheet.packed(first) for j in others):
+    if any(sheet.column(j) != sheet.column(first) for j in others):
+        count = len(found)
+        raise ValueError(f"{sheet.path} has {count} columns named {name!r}. Rename all but one.")
+    return Cells(sheet, first)
+
+
+def find_covariates(sheet: Sheet, roles: Roles) -> tuple[list[int], dict[int, str]]:
+    """The covariates, and the reason why each other column, but arm and outcome, is left out."""
+    flags = ["treatment", "outcome", "covariates", "drop", "by", "cluster", "categorical"]
+    named = {flag: find_all(sheet, getattr(roles, flag)) for flag in flags}
+    clashes = [("treatment", flag) for flag in flags[1:-1]]
+    clashes += [("outcome", flag) for flag in flags[2:]]
+    for one, other in [*clashes, ("covariates", "drop")]:
+        if named[one] & named[other]:
+            raise ValueError(f"--{one} and --{other} must name different columns.")
+
+    asked_for = named["covariates"] | (named["categorical"] - named["drop"])
+    rest = sorted(set(range(len(sheet.names))) - named["treatment"] - named["outcome"])
+    left_out = {}
+    for j in sorted(set(rest) - asked_for):
+        if j in named["cluster"]:
+            left_out[j] = "the clusters"
+        elif j in named["drop"] or roles.covariates:
+            left_out[j] = "dropped"
+        elif j not in named["by"] and _names_rows(sheet, j):
+            left_out[j] = "it only counts or names the rows; --covariates can keep it"
+    return [j for j in rest if j not in left_out], left_out
+
+
+def _names_rows(sheet: Sheet, j: int) -> bool:
+    """A count from 0 or 1, or a first column under the heading that R or pandas gives row names."""
+    cells = [cell.strip() for cell in sheet.column(j)]
+    heading = normal(sheet.header[j])
+    if j == 0 and heading in ("", "rownames", "unnamed: 0"):
+        return bool(heading) or len(set(cells)) == len(cells)
+    return any(all(cell == str(i) for i, cell in enumerate(cells, start)) for start in (0, 1))
+
+
+def read_trial(sheet: Sheet, roles: Roles, marks: set[str]) -> tuple[Trial, Array | None]:
+    """The arms and the outcome, and each kept row's cluster as a whole number."""
+    arm = cells_of(sheet, roles.treatment)
+    outcome = cells_of(sheet, roles.outcome)
+    cluster = None if roles.cluster is None else cells_of(sheet, roles.cluster)
+    literal = bool(find_all(sheet, roles.treatment) & find_all(sheet, roles.categorical))
+    no_arm = ~arm.where(bool) if literal else arm.where(is_missing)
+    warnings = _tick_box(arm)
+    if warnings:
+        no_arm[:] = False
+    y, about_y = _outcome(outcome, marks)
+
+    needed = [(arm, no_arm, f" If NA or - names an arm, use --categorical {arm.name!r}.")]
+    needed.append((outcome, np.isnan(y.values), ""))
+    if cluster:
+        needed.append((cluster, cluster.where(is_missing), " Here every row needs a cluster."))
+    kept = ~np.any([missing for _, missing, _ in needed], axis=0)
+    for cells, missing, advice in [] if roles.skip_incomplete else needed:
+        why = f": a missing value, in {missing.sum():,} of {len(missing):,} rows in all."
+        cure = "Fill those in, or leave them out with --skip-incomplete."
+        cells.refuse(missing, f"{why} {cure}{advice}")
+
+    arms, merged = _arms(arm, kept, literal)
+    _check_arms(arm, arms, kept)
+    if np.ptp(y.values[kept]) == 0:
+        raise ValueError(f"Column {outcome.name!r} is the same in every row, so no arm can differ.")
+    if not kept.all():
+        warnings.insert(0, _about_skipped(_arms(arm, ~no_arm, literal)[0], no_arm, kept))
+    y.values[~kept] = np.nan
+    clusters = np.unique(cluster.codes[kept], return_inverse=True)[1] if cluster else None
+    return Trial(kept, arms, y, warnings + about_y + merged), clusters
+
+
+def _tick_box(cells: Cells) -> list[str]:
+    """One value and blanks mean yes and no. Returns the warning that says so, if they are that."""
+    ticks = [word for word in cells.words if not is_missing(word)]
+    if len(ticks) != 1 or len(cells.words) == 1:
+        return []
+    tick = cells.spellings()[ticks[0]]
+    return [f"{cells.name!r} is {tick!r} or missing, which is taken as yes or no."]
+
+
+def _outcome(cells: Cells, marks: set[str]) -> tuple[Numbers, list[str]]:
+    """Numbers, with 1 and 0 for a tick box or two words; and what the user must know of that."""
+    results = [word for word in cells.words if not is_gap(word) or word == "none"]
+    means_no = any(answers([word]).get(word) == 0 for word in results)
+    if not means_no and (warnings := _tick_box(cells)):
+        return Numbers(cells.name, 1.0 - cells.where(is_missing), "", []), warnings
+    if not _are_two_words(cells, results):
+        advice = "An outcome is all numbers, or two words such as yes and no."
+        return as_numbers(cells, marks, advice), []
+    low, high = sorted(results, key=lambda word: (not _NEGATION.search(word), word))
+    typed = cells.spellings()
+    warning = (
+        f"{cells.name!r} is {typed[low]!r} or {typed[high]!r}. Effects are changes in the chance "
+        f"of {typed[high]!r}. If that is the worse result, use --minimize."
+    )
+    values = cells.by_row({low: 0.0, high: 1.0}, np.nan)
+    return Numbers(f"{cells.name} = {typed[high]}", values, "", []), [warning]
+
+
+def _are_two_words(cells: Cells, results: list[str]) -> bool:
+    """Neither yes and no, nor amounts of one unit. A word in a single row is more likely a slip."""
+    if len(results) != 2 or answers(results) or not all(map(has_letters, results)):
+        return False
+    first, second = map(unit_of, results)
+    repeated = all(cells.where(word.__eq__).sum() > 1 for word in results)
+    return repeated and (first is None or first != second)
+
+
+def _arms(cells: Cells, kept: Array, literal: bool) -> tuple[Categories, list[str]]:
+    """The arms of the kept rows, in order, and a warning for spellings that were merged.
+
+    If all labels are numbers, and are not `literal`, 1 and 1.0 are one arm and 2 comes before 10.
+    """
+    counts = np.bincount(cells.codes[kept])
+    words = [cells.words[i] for i in np.argsort(-counts, kind="stable") if counts[i]]
+    keys = next(iter(readings(words).values()), [])
+    if literal or not keys or any(has_letters(unit) for _, unit in keys):
+        keys = [(0.0, word) for word in words]
+    same: dict[tuple[float, str], list[str]] = {key: [] for key in sorted(keys)}
+    for word, key in zip(words, keys, strict=True):
+        same[key].append(word)
+    codes = cells.by_row({word: j for j, members in enumerate(same.values()) for word in members})
+    typed = cells.spellings()
+    spelt = [[typed[word] or "(blank)" for word in members] for members in same.values()]
+    advice = f"are taken as one arm. --categorical {cells.name!r} parts them."
+    merged = [f"{' and '.join(map(repr, labels))} {advice}" for labels in spelt if len(labels) > 1]
+    return Categories(cells.name, codes[kept], [labels[0] for labels in spelt]), merged
+
+
+def find_arm(arms: list[str], label: str) -> int:
+    """The position of the arm that the user means: by its spelling, or else by its value."""
+    for form in (normal, lambda text: amount(normal(text), ".")):
+        known = [form(arm) for arm in arms]
+        if form(label) is not None and form(label) in known:
+            return known.index(form(label))
+    raise ValueError(f"There is no arm {label!r}. The arms are {', '.join(map(repr, arms))}.")
+
+
+def _check_arms(cells: Cells, arms: Categories, kept: Array) -> None:
+    count = len(arms.labels)
+    dose = ""
+    if count > FEW and readings([normal(label) for label in arms.labels]):
+        dose = " If it is a dose, cut it into a few ranges, or see docs/doses.md for its curve."
+    if not 2 <= count <= MAX_ARMS:
+        among = "" if kept.all() else " in the rows that are complete"
         raise ValueError(
-            f"{sheet.path} has {len(found)} columns named {name!r}. Rename all but one."
+            f"Column {cells.name!r} has {count:,} distinct values{among}, but a treatment needs "
+            f"2 to {MAX_ARMS} arms.{dose or ' Is it the right column?'}"
         )
-    return first
+    alone = np.zeros(len(kept), dtype=bool)
+    alone[kept] = np.bincount(arms.codes)[arms.codes] == 1
+    why = ", an arm of 1 row. An arm needs at least 2: correct, merge or delete it."
+    cells.refuse(alone, why + dose)
 
 
-def _has_row_names(sheet: Sheet) -> bool:
-    """R and pandas write them first, under no heading."""
-    return not sheet.header[0].strip() and len({*sheet.packed(0).split(END)}) == len(sheet.lines)
+def _about_skipped(given: Categories, no_arm: Array, kept: Array) -> str:
+    """`given` has the arm of every row that has one."""
+    counts = []
+    for j, label in enumerate(given.labels):
+        skipped = ~kept[~no_arm][given.codes == j]
+        counts.append(f"{skipped.sum():,} of {len(skipped):,} in arm {label!r}")
+    if no_arm.any():
+        counts.append(f"{no_arm.sum():,} with no arm")
+    return (
+        f"Skipped {np.sum(~kept):,} incomplete rows: {', '.join(counts)}. The answer is about the "
+        "rest, and is biased if the arm or the outcome decided who went missing."
+    )

@@ -1,4 +1,4 @@
-"""A file and the roles of its columns, taken through the reader's steps to X, t and y."""
+"""A file, taken through the reader's steps to X, t and y."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -7,25 +7,26 @@ from typing import NamedTuple
 import numpy as np
 
 from estimator import Array
-from metaite_lab.reader import _doubts
-from metaite_lab.reader._arrays import as_groups, as_x, labels_in_x, per_row
-from metaite_lab.reader._cells import BadCell, Cells, is_missing
+from metaite_lab.reader import _warnings
+from metaite_lab.reader._cells import Cells, answers
 from metaite_lab.reader._columns import (
     Column,
     Numbers,
     as_categories,
     as_covariate,
-    as_grouping,
-    as_known,
+    as_fitted,
     decimal_marks,
 )
-from metaite_lab.reader._leaks import leaking, ranks
-from metaite_lab.reader._roles import Places, Roles, find_places
-from metaite_lab.reader._sheet import Sheet
-from metaite_lab.reader._text import read_sheet
-from metaite_lab.reader._trial import Trial, as_trial, beside_the_table
-
-_WIDTH = 100
+from metaite_lab.reader._roles import (
+    Roles,
+    Trial,
+    cells_of,
+    find_all,
+    find_arm,
+    find_covariates,
+    read_trial,
+)
+from metaite_lab.reader._sheet import MAX_CELLS, MAX_COLUMNS, Sheet, read_sheet
 
 
 class Rows(NamedTuple):
@@ -82,19 +83,14 @@ class Study(NamedTuple):
         return self.new_rows or Rows(self.sheet.path, self.X, self.sheet.header, self.sheet.rows)
 
     @property
-    def description(self) -> str:
-        """The columns, the arms and the warnings, ready to print."""
-        return "\n".join([*_describe(self), *(f"Warning: {text}" for text in self.warnings)])
-
-    @property
     def labels(self) -> list[str]:
         """The name of each column of X."""
-        return [label for column in self.covariates for label in labels_in_x(column)]
+        return [label for column in self.covariates for label in column.labels_in_x()]
 
     @property
     def sources(self) -> list[str]:
         """The file's column that each came from."""
-        return [column.name for column in self.covariates for _ in labels_in_x(column)]
+        return [column.name for column in self.covariates for _ in column.labels_in_x()]
 
     @property
     def taken(self) -> dict[str, str]:
@@ -102,7 +98,7 @@ class Study(NamedTuple):
         taken = {column.name: str(column) for column in self.covariates}
         for column in self.covariates:
             if isinstance(column, Numbers) and column.gaps:
-                taken[column.name] += f"; {_doubts.filled(column, column)}, and marked"
+                taken[column.name] += f"; {_warnings.filled(column, column)}, and marked"
         return taken
 
 
@@ -111,69 +107,72 @@ def read_study(
 ) -> Study:
     """Read a file for a fit, or raise a ValueError that names the cause."""
     sheet = read_sheet(path, [roles.treatment, roles.outcome], encoding)
-    places = find_places(sheet, roles)
-    try:
-        study = _typed(sheet, places, roles.skip_incomplete)
-    except BadCell as error:
-        hint = beside_the_table(Cells(sheet, places.treatment), error.row)
-        raise ValueError(f"{hint}{error}") from None
-    study = study._replace(warnings=[*study.trial.warnings, *_warnings(study, places)])
-    if roles.control is not None:
-        study = study._replace(control=study.trial.find_arm(roles.control))
-    if predict:
-        new, X, warnings = read_new_rows(predict, study, encoding)
-        rows = Rows(new.path, X, new.header, new.rows)
-        study = study._replace(new_rows=rows, warnings=study.warnings + warnings)
-    return study
+    used, unused = find_covariates(sheet, roles)
+    categorical = [sheet.names[j] for j in find_all(sheet, roles.categorical)]
+    read = {*used, *find_all(sheet, [roles.treatment, roles.outcome])}
+    marks = decimal_marks(sheet, [j for j in read if sheet.names[j] not in categorical])
+    trial, clusters = read_trial(sheet, roles, marks)
+    control = 0 if roles.control is None else find_arm(trial.arms.labels, roles.control)
 
+    def typed(cells: Cells) -> Column:
+        return as_categories(cells) if cells.name in categorical else as_covariate(cells, marks)
 
-def _typed(sheet: Sheet, places: Places, skip_incomplete: bool) -> Study:
-    marks = decimal_marks(sheet, [places.treatment, places.outcome, *places.covariates])
-    arm, outcome = Cells(sheet, places.treatment), Cells(sheet, places.outcome)
-    trial = as_trial(arm, outcome, marks, places.treatment in places.categorical, skip_incomplete)
-
-    def typed(j: int) -> Column:
-        cells = Cells(sheet, j)
-        return as_categories(cells) if j in places.categorical else as_covariate(cells, marks)
-
-    covariates, left_out = [], {sheet.names[j]: why for j, why in places.left_out.items()}
-    for column in map(typed, places.covariates):
-        if np.ptp(per_row(column)) == 0:
+    covariates = []
+    left_out = {sheet.names[j]: why for j, why in unused.items()}
+    for column in (typed(Cells(sheet, j)) for j in used):
+        if np.ptp(column.values) == 0:
             left_out[column.name] = "it has one value"
         else:
             covariates.append(column)
-    if not covariates:
-        raise ValueError(f"No column of {sheet.path} is left to describe the individuals.")
-    by = [as_grouping(Cells(sheet, j), marks, j in places.categorical) for j in places.by]
-    groups = {column.name: as_groups(column)[trial.kept] for column in by}
-    clusters = None if places.cluster is None else _clusters(Cells(sheet, places.cluster), trial)
-    X = as_x(covariates, covariates)
-    return Study(sheet, marks, trial, covariates, X, clusters, groups, left_out, [])
+    X = _as_x(len(sheet.lines), covariates, covariates)
+
+    groups = {}
+    for cells in (cells_of(sheet, name) for name in roles.by):
+        column = as_categories(cells) if answers(cells.present) else typed(cells)  # "Yes", not 1
+        groups[cells.name] = column.groups()[trial.kept]
+
+    study = Study(sheet, marks, trial, covariates, X, clusters, groups, left_out, [], control)
+    study.warnings.extend([*trial.warnings, *_find_warnings(study, categorical)])
+    if predict:
+        new, X, warnings = read_new_rows(predict, study, encoding)
+        study = study._replace(new_rows=Rows(new.path, X, new.header, new.rows))
+        study.warnings.extend(warnings)
+    return study
 
 
-def _clusters(cells: Cells, trial: Trial) -> Array:
-    why = ", but with --cluster every row needs a cluster. Give a lone row a value of its own."
-    cells.refuse(cells.where(is_missing) & trial.kept, why)
-    return np.unique(cells.codes[trial.kept], return_inverse=True)[1]
+def _as_x(n: int, columns: list[Column], fitted: list[Column]) -> Array:
+    """(n, p). The fitted columns, which may be these same ones, say what fills a gap."""
+    widths = [len(column.labels_in_x()) for column in fitted]
+    p = sum(widths)
+    if p > MAX_COLUMNS or n * p > MAX_CELLS:
+        raise ValueError(
+            f"With one for each category and for missing values, there are {p:,} columns in {n:,} "
+            f"rows. The limits are {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Choose some "
+            f"with --covariates, or try --drop {fitted[np.argmax(widths)].name!r}."
+        )
+    X = np.empty((n, p))
+    for column, known, width, end in zip(columns, fitted, widths, np.cumsum(widths), strict=True):
+        X[:, end - width : end] = known.in_x(column.values)
+    return X
 
 
-def _warnings(study: Study, places: Places) -> Iterator[str]:
-    sheet, (kept, arms, outcome, *_) = study.sheet, study.trial
-    y, clustered = outcome.values[kept], study.clusters is not None
-    y_ranks, complete = ranks(y), kept.copy()
-    confirmed = [sheet.names[j] for j in places.categorical]
-    yield from _doubts.far_values(outcome, sheet.lines)
+def _find_warnings(study: Study, categorical: list[str]) -> Iterator[str]:
+    sheet = study.sheet
+    clustered = study.clusters is not None
+    complete = study.trial.kept.copy()
+    yield from _warnings.about_arms(study.trial.arms)
+    yield from _warnings.about_outliers(study.trial.outcome, sheet.lines)
     for column in study.covariates:
         if isinstance(column, Numbers):
             complete &= ~np.isnan(column.values)
-            yield from _doubts.far_values(column, sheet.lines)
-        elif column.name not in confirmed:
-            yield from _doubts.about_text(column)
-        if doubt := _doubts.about_covariate(column, kept, arms, y_ranks, clustered):
-            yield doubt
-    for j in [] if clustered else places.left_out:
-        yield from _doubts.about_unused(Cells(sheet, j), kept, arms)
-    if found := leaking(study.X[kept], arms.codes, y, complete[kept]):
+            yield from _warnings.about_outliers(column, sheet.lines)
+        elif column.name not in categorical:
+            yield from _warnings.about_text(column)
+        if warning := _warnings.about_labels(column, study.trial, clustered):
+            yield warning
+    for name in [] if clustered else study.left_out:
+        yield from _warnings.about_unused(Cells(sheet, sheet.names.index(name)), study.trial)
+    if found := _warnings.leaking(study.X_fit, study.t, study.y, complete[study.trial.kept]):
         names = ", ".join(map(repr, dict.fromkeys(study.sources[j] for j in found)))
         yield (
             f"The outcome is given away by {names}, which leaves the arms nothing to explain. "
@@ -185,42 +184,13 @@ def read_new_rows(path: Path, study: Study, encoding: str) -> tuple[Sheet, Array
     """Another file, its X with columns matched by name, and warnings about it."""
     sheet = read_sheet(path, [column.name for column in study.covariates], encoding)
     places = [sheet.find(column.name)[0] for column in study.covariates]
+    numeric = [j for j, c in zip(places, study.covariates, strict=True) if isinstance(c, Numbers)]
     saved_alike = sheet.delimiter == study.sheet.delimiter
-    marks = decimal_marks(sheet, places) or (study.marks if saved_alike else set())
-    columns, doubts = [], []
+    marks = decimal_marks(sheet, numeric) or (study.marks if saved_alike else set())
+    columns = []
+    warnings = []
     for j, fitted in zip(places, study.covariates, strict=True):
-        columns.append(as_known(Cells(sheet, j), fitted, marks))
-        doubts += [f"In {path.name}, {doubt}." for doubt in _doubts.about_new(columns[-1], fitted)]
-    return sheet, as_x(columns, study.covariates), doubts
-
-
-def _describe(study: Study) -> Iterator[str]:
-    kept, arms, outcome, _ = study.trial
-    values = np.unique(outcome.values[kept])
-    kind = f"a number, {outcome}"
-    if values.tolist() == [0, 1]:
-        kind = "yes or no, so effects are changes in probability"
-    elif len(values) == 2:
-        kind = f"two values, {values[0]:g} and {values[1]:g}, of which {values[1]:g} counts as high"
-    yield f"Read {len(kept):,} rows from {study.sheet.path.name}."
-    yield f"Outcome {outcome.name!r}: {kind}."
-    sizes = [f"{arm!r}: {np.sum(arms.codes == j):,} rows" for j, arm in enumerate(arms.labels)]
-    sizes[study.control] += " (the control; see --control)"
-    yield from _listed("Arms", sizes)
-    yield from _listed("Covariates", [f"{name} ({how})" for name, how in study.taken.items()])
-    if study.left_out:
-        left_out = study.left_out.items()
-        named = [name if why == "dropped" else f"{name} ({why})" for name, why in left_out]
-        yield from _listed("Left out", named)
-
-
-def _listed(title: str, items: list[str]) -> Iterator[str]:
-    """Lines that break between items, and never inside one."""
-    line = f"{title}: {items[0]}"
-    for item in items[1:]:
-        if len(line) + len(item) + 3 > _WIDTH:
-            yield f"{line},"
-            line = f"  {item}"
-        else:
-            line += f", {item}"
-    yield f"{line}."
+        column = as_fitted(Cells(sheet, j), fitted, marks)
+        columns.append(column)
+        warnings += [f"In {path.name}, {said}." for said in _warnings.about_new(column, fitted)]
+    return sheet, _as_x(len(sheet.lines), columns, study.covariates), warnings
