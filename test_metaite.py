@@ -11,6 +11,8 @@ from pytest import approx, mark
 import lowrank
 import metaite
 from baselines import KNN, OLS1, OLS2, ArmMeans, TARNet
+from doubly_robust import cross_fit, scores
+from estimator import Estimator
 from metagp import MetaGP, neg_log_likelihood
 from metaite import MetaITE, adapt, draw_episode, mmd2
 from metrics import ate_error, policy_regret, rmse, root_pehe
@@ -70,7 +72,7 @@ def two_arms(seed, rare=30):
 
 def test_tarnet_finds_a_planted_effect():
     x, t, y = two_arms(seed=0, rare=300)
-    assert TARNet().fit(x, t=t, y=y).ate(x) == approx(2, abs=0.1)  # the noise of one row
+    assert TARNet(steps=150).fit(x, t=t, y=y).ate(x) == approx(2, abs=0.1)  # the noise of one row
 
 
 # MAML with one parameter
@@ -158,7 +160,7 @@ def error_on_related_arms(seed, **settings):
     x, t, strength = rng.uniform(-2, 2, 240), np.arange(240) % 12, np.linspace(-2, 2, 12)
     truth = np.outer(np.sin(3 * x), strength)
     y = truth[np.arange(240), t] + rng.normal(0, 0.3, 240)
-    small = dict(steps=300, shots=10, outer_lr=0.01, closed_form=False, seed=seed)
+    small = dict(steps=300, shots=10, outer_lr=0.01, closed_form=False, fast=True, seed=seed)
     return rmse(MetaITE(**small | settings).fit(x, t=t, y=y).predict(x), truth)
 
 
@@ -193,9 +195,62 @@ def test_a_prior_is_judged_by_how_surprising_the_outcomes_are():
     )
 
 
+class OneLevelPerArm(MetaGP):
+    """Nothing is left to learn: each arm is one number of variance 1, seen with noise 2."""
+
+    def kernel(self, prior, Z1, arm1, Z2, arm2):
+        return 1.0 * (arm1[..., None] == arm2)
+
+    def noise(self, prior, Z, arm):
+        return np.full(len(Z), 2.0)
+
+
+def test_a_posterior_weighs_the_prior_and_the_rows_by_their_precisions():
+    # Arm 0 has two outcomes of -1, and arm 1 two of +1, so y is already standardised.
+    model = OneLevelPerArm(steps=1, members=1).fit([0, 1, 0, 1], t=[0, 0, 1, 1], y=[-1, -1, 1, 1])
+    # The prior says 0 with precision 1, and two rows say ±1 with precision 2·½. They meet halfway.
+    assert model.predict([0])[0] == approx([-0.5, 0.5])
+    # Precisions add, so each arm keeps the variance ½. The effect is 1, with the variance ½ + ½.
+    assert model.ate_interval([0]) == approx((1 - 1.96, 1 + 1.96), abs=1e-3)
+
+
 def test_an_interval_is_wider_where_the_rare_arm_has_no_rows():
     x, t, y = two_arms(seed=0, rare=60)
     seen = (t == 0) | (x < 0)
-    low, high = MetaGP().fit(x[seen], t=t[seen], y=y[seen]).effect_interval([-1.0, 2.0])
+    model = MetaGP(steps=40, episode_rows=100).fit(x[seen], t=t[seen], y=y[seen])
+    low, high = model.effect_interval([-1.0, 2.0])
     assert low[0] < 2 < high[0]
     assert high[1] - low[1] > 2 * (high[0] - low[0])
+
+
+# Checking an answer
+
+
+def test_the_doubly_robust_score_adds_the_weighted_residual_to_the_prediction():
+    # The model expects 3 without the drug and 5 with it. This patient had a chance of ¼ of
+    # getting the drug, did get it, and reached 6. So Γ = (3, 5 + (6 - 5)/¼).
+    mu, e = np.array([[3.0, 5.0]]), np.array([[0.75, 0.25]])
+    assert scores(mu, e, arm=np.array([1]), y=np.array([6.0]))[0] == approx([3, 9])
+
+
+class AlwaysTen(Estimator):
+    """A useless model, which predicts 10 for everyone under both arms."""
+
+    def fit(self, X, *, t, y):
+        return self
+
+    def predict(self, X):
+        return np.full((len(X), 2), 10.0)
+
+
+def test_right_propensities_correct_a_wrong_model():
+    # The drug adds 2 and sickness takes 8. It went to ¼ of the well and ¾ of the sick.
+    sick = np.repeat([0, 0, 1, 1], [30, 10, 10, 30])
+    drug = np.repeat([0, 1, 0, 1], [30, 10, 10, 30])
+    y = 13 - 8 * sick + 2 * drug
+    known = np.where(sick[:, None], [0.25, 0.75], [0.75, 0.25])
+    X = np.column_stack([sick, np.arange(80)])  # the second column tells the patients apart
+    found = cross_fit(AlwaysTen(), X, t=drug, y=y, propensities=known)
+    assert found.scores[30] == approx([10, 10 + (15 - 10) / 0.25])  # well, and given the drug
+    assert found.average().value == approx(2)
+    assert y[drug == 1].mean() - y[drug == 0].mean() == -2  # the naive answer

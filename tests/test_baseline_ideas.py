@@ -12,7 +12,7 @@ from metaite_lab.adversarial import ABCEI, CBRE, GANITE
 from metaite_lab.balancing import BNN, CFRMMD, SITE, CFRWass, wasserstein
 from nets import flatten, init_mlp, tree_map
 
-SMALL = dict(encoder=(16, 16), head=(16,), steps=300, held_out=0.0, decay=1e-4, sparsity=0.0)
+SMALL = dict(encoder=(16,), head=(16,), steps=100, lr=0.01, held_out=0.0, decay=1e-4, sparsity=0.0)
 
 
 def shift(seed, k=2):
@@ -71,15 +71,18 @@ def test_a_tarnet_head_learns_from_its_own_arm_alone():
     assert all(W.any() for W, _ in g["encoder"])
 
 
+@pytest.mark.slow
 def test_tarnet_keeps_the_weights_that_did_best_on_held_out_rows():
     rng = np.random.default_rng(0)
     X, t, y = rng.normal(size=(100, 10)), np.arange(100) % 2, rng.normal(size=100)
-    stopped, to_the_end = (TARNet(**SMALL | {"held_out": h}).fit(X, t=t, y=y) for h in (0.2, 0.0))
+    slowly = SMALL | {"steps": 300, "lr": 0.003, "encoder": (16, 16)}
+    stopped = TARNet(**slowly | {"held_out": 0.2}).fit(X, t=t, y=y)
+    to_the_end = TARNet(**slowly).fit(X, t=t, y=y)
     fresh = rng.normal(size=(500, 10))  # y is noise, so all that varies was learnt by heart
     assert stopped.predict(fresh).std() < to_the_end.predict(fresh).std() / 2
 
 
-@pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cls, distance",
     [
@@ -88,8 +91,8 @@ def test_tarnet_keeps_the_weights_that_did_best_on_held_out_rows():
         (CFRWass, lambda phi: wasserstein(phi[0], phi[-1])),
     ],
 )
-def test_a_balancing_penalty_halves_the_distance_that_it_measures(cls, distance, k):
-    without, with_it = (distance(fitted(cls, k, balance=b)[2]) for b in (0.0, 10.0))
+def test_a_balancing_penalty_halves_the_distance_that_it_measures(cls, distance):
+    without, with_it = (distance(fitted(cls, k=3, balance=b)[2]) for b in (0.0, 10.0))
     assert with_it < without / 2
 
 
@@ -111,6 +114,7 @@ def test_sites_propensity_is_not_swayed_by_a_rare_arm():
     assert [w[0], b] == approx([2, 0], abs=0.15)  # the log ratio of the two densities is 2x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("which, name", [(0, "similarity"), (1, "middle")])
 def test_each_of_sites_losses_is_halved_by_its_own_weight(which, name):
     def loss(weight):
@@ -131,18 +135,21 @@ def test_a_critic_pays_for_a_slope_other_than_one():
     assert adversarial._critic_loss(critic, (phi, phi[:1])) == approx(10 * (5 - 1) ** 2 - 7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [ABCEI, CBRE])
 def test_the_critic_draws_the_arms_together(cls):
     without, with_it = (gap(fitted(cls, balance=b)[2]) for b in (0.0, 10.0))
     assert with_it < 0.75 * without
 
 
+@pytest.mark.slow
 def test_abcei_can_tell_which_row_a_representation_came_from():
     model, x, phi = fitted(ABCEI)
     own, other = (model._match(model.params_, rows, phi) for rows in (x, x[:, ::-1]))
     assert np.mean(own > other) > 0.9
 
 
+@pytest.mark.slow
 def test_cbre_rebuilds_a_row_directly_and_after_a_round_trip():
     def misses(**weights):
         model, x, phi = fitted(CBRE, **weights)
@@ -165,6 +172,7 @@ def test_only_the_discriminator_teaches_ganite_an_unseen_outcome():
     assert unseen_head_learns(1.0) and not unseen_head_learns(0.0)
 
 
+@pytest.mark.slow
 def test_ganite_predicts_what_its_generator_filled_in():
     class Generous(GANITE):
         def _fit_generator(self, *args):

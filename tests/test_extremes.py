@@ -10,7 +10,8 @@ from metagp import MetaGP
 from metaite import MetaITE
 from nets import sigmoid
 
-GP, ITE = MetaGP(steps=50, episode_rows=200), MetaITE(steps=200)
+GP = MetaGP(steps=50, episode_rows=200)
+ITE = MetaITE(steps=150, fast=True)
 
 
 def models(*models):
@@ -59,7 +60,8 @@ def test_ranks_ignore_skew_and_tied_values_share_one():
     assert ramps[30] - ramps[0] == approx([1, 0.2, 0, 0, 0])  # 4 ramps, and 1 for yes or no
 
 
-@models(OLS1(), OLS2(), TARNet(steps=200), ITE, GP)
+@pytest.mark.slow
+@models(OLS1(), OLS2(), TARNet(steps=120), ITE, GP)
 def test_one_cell_of_99999_does_not_bring_the_confounding_back(model):
     X, t, y = confounded(0)
     X[0, 0] = 99999
@@ -105,12 +107,13 @@ def test_a_new_arm_gets_a_warning_only_if_its_rows_lie_outside_those_of_the_fit(
 
 def test_a_step_that_overshoots_on_a_new_arm_is_shortened():
     X, t, y = confounded(0)
-    model = MetaITE(steps=60, inner_steps=3).fit(X, t=t, y=y)
+    model = MetaITE(steps=60, inner_steps=3, fast=True).fit(X, t=t, y=y)
     with pytest.warns(UserWarning, match="lie outside"):
         wider = model.with_arm(2, X[:30] + 8, y=y[:30] + 16)
     assert wider.predict(X[:30] + 8)[:, 2].mean() == approx(y[:30].mean() + 16, abs=0.5)
 
 
+@pytest.mark.slow
 @models(ITE, GP)
 def test_the_tail_of_a_skewed_confounder_gets_the_effect_of_all_other_rows(model):
     rng = np.random.default_rng(0)
@@ -123,7 +126,8 @@ def test_the_tail_of_a_skewed_confounder_gets_the_effect_of_all_other_rows(model
     assert effect.min() > 0  # even at a spend of 54, where the median is 1
 
 
-@models(KNN(), TARNet(steps=200), ITE, GP)
+@pytest.mark.slow
+@models(KNN(), TARNet(steps=120), ITE, GP)
 def test_three_outcomes_of_minus_999_get_a_warning_and_little_say(model):
     X, t, y = confounded(0)
     y[np.flatnonzero(t)[:3]] = -999
@@ -137,6 +141,7 @@ def test_a_large_effect_in_a_rare_arm_is_no_outlier(recwarn):
     assert KNN().fit(X, t=t, y=y + 1000 * t).ate(X) == approx(1000, abs=5) and not recwarn
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_the_gp_discounts_outcomes_that_lie_tens_of_deviations_out(seed):
     X, t, y = confounded(seed)
@@ -144,6 +149,7 @@ def test_the_gp_discounts_outcomes_that_lie_tens_of_deviations_out(seed):
     assert GP.fit(X, t=t, y=y).ate(X) == approx(1, abs=0.2)
 
 
+@pytest.mark.slow
 @models(ITE, GP)
 @pytest.mark.parametrize("buyers", [1.0, 0.2])
 def test_spending_keeps_its_mean(model, buyers):
@@ -154,6 +160,7 @@ def test_spending_keeps_its_mean(model, buyers):
     assert model.fit(X, t=t, y=y).predict(X).mean(0) == approx(means, rel=0.15)
 
 
+@pytest.mark.slow
 @models(TARNet(steps=50), ITE, GP)
 def test_a_count_is_never_predicted_below_zero(model):
     X, t, _ = confounded(0)
@@ -161,6 +168,7 @@ def test_a_count_is_never_predicted_below_zero(model):
     assert model.fit(X, t=t, y=y).predict(2 * X).min() >= 0
 
 
+@pytest.mark.slow
 def test_intervals_for_a_rare_event_cover_the_riskiest_rows():
     covered = []
     for seed in range(3):

@@ -114,22 +114,25 @@ def test_the_closed_form_takes_a_clean_pattern_and_leaves_noise_alone():
     assert np.std(change(rng.normal(size=(200, 1)))) < 0.1
 
 
-def planted(outcomes, noise):
+def planted(outcomes, noise, steps=200):
     rng = np.random.default_rng(0)
     X, t = rng.normal(size=(1000, 6)), (rng.random(1000) < 0.15).astype(int)
     truth = np.column_stack(outcomes(*X.T))
-    model = MetaITE().fit(X, t=t, y=noise(rng, truth[np.arange(1000), t]))
+    model = MetaITE(steps=steps).fit(X, t=t, y=noise(rng, truth[np.arange(1000), t]))
     return model.effect(X), np.diff(truth)[:, 0]
 
 
+@pytest.mark.slow
 def test_the_penalties_do_not_smother_a_pattern_with_no_linear_part():
     estimate, tau = planted(
         lambda a, b, c, *_: (np.sin(2 * a) * b, np.sin(2 * a) * b + c**2),
         lambda rng, mean: rng.normal(mean, 0.3),
+        steps=MetaITE.steps,
     )
     assert root_pehe(estimate, tau) < tau.std() / 2
 
 
+@pytest.mark.slow
 def test_a_few_huge_outcomes_do_not_make_the_default_diverge():
     estimate, tau = planted(
         lambda a, *_: (np.exp(1.5 * a), 2 * np.exp(1.5 * a)),
@@ -138,6 +141,7 @@ def test_a_few_huge_outcomes_do_not_make_the_default_diverge():
     assert root_pehe(estimate, tau) < root_pehe(0 * tau, tau)
 
 
+@pytest.mark.slow
 def test_an_effect_on_a_yes_or_no_outcome_is_found():
     estimate, tau = planted(
         lambda a, *_: (nets.sigmoid(a - 1), nets.sigmoid(a + 1)),

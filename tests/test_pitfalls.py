@@ -35,11 +35,16 @@ def model(request):
     return tiny(request.param)
 
 
+# For what all estimators inherit, one of each family is enough.
+each_family = pytest.mark.parametrize("model", ["KNN", "MetaITE", "MetaGP"], indirect=True)
+
+
 def answers(model, X=X, t=T, y=Y):
     return clone(model).fit(X, t=t, y=y).predict(X)
 
 
 @pytest.mark.parametrize("labels", [["b", "c", "a"], [7, 10, 2], [0.5, 1.5, -1.0]])
+@each_family
 def test_any_labels_work_and_outputs_follow_their_sorted_order(model, labels):
     model.fit(X, t=[labels[j] for j in T], y=Y)
     assert model.arms_.tolist() == sorted(labels)
@@ -50,6 +55,7 @@ def test_any_labels_work_and_outputs_follow_their_sorted_order(model, labels):
     )
 
 
+@each_family
 def test_any_pair_of_arms_can_be_compared(model):
     predicted = model.fit(X, t=np.array(["a", "b", "c"])[T], y=Y).predict(X)
     assert np.array_equal(model.effect(X, T0="c", T1="b"), predicted[:, 1] - predicted[:, 2])
@@ -60,6 +66,7 @@ def test_any_pair_of_arms_can_be_compared(model):
         model.effect(X)
 
 
+@each_family
 def test_with_two_arms_the_other_one_is_meant(model):
     model.fit(X, t=T > 0, y=Y)
     assert np.array_equal(model.effect(X, T0=True), -model.effect(X))
@@ -89,6 +96,7 @@ def test_an_arm_in_one_corner_gives_finite_answers_and_a_warning(model):
     assert "arm 'new'" in str(caught[0].message) and "'weight' below" in str(caught[0].message)
 
 
+@each_family
 def test_columns_are_taken_as_vectors_and_other_shapes_are_refused(model):
     assert np.array_equal(answers(model, t=T[:, None], y=Y[:, None]), answers(model))
     for t, y, cause in [(T, np.c_[Y, Y], "y must"), (np.c_[T, T], Y, "t must"), (T, Y[1:], "44")]:
@@ -100,6 +108,7 @@ def test_columns_are_taken_as_vectors_and_other_shapes_are_refused(model):
         model.fit(X, T, Y)
 
 
+@each_family
 def test_data_frames_are_matched_by_name_and_their_indexes_must_agree(model):
     index = np.arange(45)[::-1] * 7
     frame, t, y = FRAME.set_axis(index), pd.Series(T, index), pd.Series(Y, index)
@@ -113,6 +122,7 @@ def test_data_frames_are_matched_by_name_and_their_indexes_must_agree(model):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, None, pd.NA])
+@each_family
 def test_missing_values_are_refused_with_their_column_and_count(model, bad):
     frame, t, y = FRAME.astype(object), T.astype(str).tolist(), Y.tolist()
     frame.loc[[3, 9], "weight"] = t[0] = y[0] = bad
@@ -153,6 +163,7 @@ def test_constant_columns_constant_outcomes_and_repeated_rows_are_harmless(model
     assert np.isfinite(answers(model, X=np.ones((45, 3)))).all()
 
 
+@each_family
 def test_equal_values_give_equal_answers_whatever_their_type(model):
     flags, outcome = X > 0, Y > 1
     expected = answers(model, flags.astype(float), y=outcome.astype(float))
@@ -252,6 +263,7 @@ def test_changing_the_training_arrays_later_changes_nothing(model):
     assert np.array_equal(model.predict(X), before)
 
 
+@each_family
 def test_many_rows_are_predicted_in_chunks(model):
     def working_memory(rows):
         many = np.zeros((rows, 3), "f")
@@ -264,9 +276,10 @@ def test_many_rows_are_predicted_in_chunks(model):
         return peak - size
 
     model.fit(X, t=T, y=Y)
-    assert working_memory(60_000) < working_memory(6_000) + 200_000  # one more copy is 1.3 MB
+    assert working_memory(14_000) < working_memory(2_000) + 100_000  # one more copy is 288 kB
 
 
+@each_family
 def test_the_score_is_the_same_measure_for_every_estimator(model):
     t = np.repeat([0, 1, 2], [35, 5, 5])
     squares = (model.fit(X, t=T, y=Y).predict(X)[np.arange(45), t] - Y) ** 2
