@@ -1,24 +1,22 @@
-"""One meta-gradient at the published size, by four routes, as ratios in one run.
+"""Time and memory, as ratios in one run. Set OMP_NUM_THREADS=1 and OPENBLAS_NUM_THREADS=1 first.
 
-    pip install -e ".[bench]"
-    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/speed.py
-
-All routes use float32 and one core, take the whole published meta-loss, and must agree.
+python benchmarks/speed.py gradient    # one meta-gradient, by four routes; needs ".[bench]"
+python benchmarks/speed.py rows        # how a fit grows with the rows
 """
 
+import argparse
 import os
 import time
+import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
-import torch
 from autograd import grad
 
-import data
 import nets
+from metagp import MetaGP
 from metaite import MetaITE, Tasks, meta_loss
 
 PAPER = MetaITE.paper()
@@ -40,11 +38,13 @@ def peer_loss(xp: Any, elu: Any, grad: Any, vmap: Any, params: Any, tasks: Any) 
         return xp.exp(-squares / a.shape[1]).mean()
 
     def task(xs: Any, ys: Any, xq: Any, yq: Any, xt: Any) -> Any:
-        p, rate = params, PAPER.inner_lr
+        p = params
+        rate = PAPER.inner_lr
         for _ in range(PAPER.inner_steps):
             steps = zip(p, grad(loss)(p, xs, ys), strict=True)
             p = [(W - rate * gW, b - rate * gb) for (W, b), (gW, gb) in steps]
-        a, b = through(params[:2], xs), through(params[:2], xt)
+        a = through(params[:2], xs)
+        b = through(params[:2], xt)
         mmd = similarity(a, a) + similarity(b, b) - 2 * similarity(a, b)
         return loss(p, xq, yq) + PAPER.support_weight * loss(p, xs, ys) + PAPER.mmd_weight * mmd
 
@@ -52,6 +52,10 @@ def peer_loss(xp: Any, elu: Any, grad: Any, vmap: Any, params: Any, tasks: Any) 
 
 
 def routes(features: int) -> dict[str, Callable[[], Any]]:
+    import jax
+    import torch
+
+    torch.set_num_threads(1)
     rng = np.random.default_rng(0)
     params = nets.init_mlp(rng, [features, *PAPER.encoder, *PAPER.head, 1])
     widths = (features, 1, features, 1, features)
@@ -74,10 +78,25 @@ def routes(features: int) -> dict[str, Callable[[], Any]]:
     }
 
 
-def main() -> None:
+def seconds(work: Callable[[], Any]) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def megabytes(work: Callable[[], Any]) -> float:
+    """The peak that tracemalloc sees, which leaves out the input."""
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def time_gradient() -> None:
+    """All routes use float32 and one core, take the whole published meta-loss, and must agree."""
     if hasattr(os, "sched_setaffinity"):  # JAX heeds no thread setting
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    torch.set_num_threads(1)
     for features in (30, 3477):
         found = routes(features)
         first, *others = (nets.flatten(nets.tree_map(np.asarray, f()))[0] for f in found.values())
@@ -86,19 +105,37 @@ def main() -> None:
         times: dict[str, list[float]] = {name: [] for name in found}
         for _ in range(5):  # in turns, so that a busy moment hurts all alike
             for name, step in found.items():
-                for _ in range(4):
-                    start = time.process_time()
-                    step()
-                    times[name].append(time.process_time() - start)
-        for name, seconds in times.items():
-            ratio = np.median(seconds) / np.median(times["lowrank.py"])
+                times[name] += [seconds(step) for _ in range(4)]
+        for name, taken in times.items():
+            median = np.median(taken)
+            ratio = median / np.median(times["lowrank.py"])
+            print(f"{features:5} features  {name:15}{1e3 * median:8.1f} ms {ratio:6.2f}x")
+
+
+def time_rows() -> None:
+    """Tracing slows Python, so memory is that of a one-step fit: more steps hardly add any."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1_000_000, 20))
+    t = rng.integers(3, size=len(X))
+    y = np.sin(X[:, 0]) + t * X[:, 1] + rng.normal(size=len(X))
+    for model in (MetaITE(), MetaGP()):
+        name = type(model).__name__
+        brief = model.clone().set_params(steps=1)
+        costs = []
+        for n in (6000, 60_000):
+            taken = seconds(partial(model.fit, X[:n], t=t[:n], y=y[:n]))
+            memory = megabytes(partial(brief.fit, X[:n], t=t[:n], y=y[:n]))
+            costs.append(np.array([taken, memory]))
+            slower, larger = costs[-1] / costs[0]
             print(
-                f"{features:5} features  {name:15}{1e3 * np.median(seconds):8.1f} ms {ratio:6.2f}x"
+                f"{name} {n} rows: {taken:.1f} s ({slower:.1f}x), {memory:.0f} MB ({larger:.1f}x)"
             )
-    d, start = data.load_ihdp(), time.process_time()
-    MetaITE().fit(d.X, t=d.t, y=d.y)
-    print(f"MetaITE() on IHDP: {time.process_time() - start:.1f} s")
+        memory = megabytes(partial(brief.predict, X))
+        print(f"{name} predicts a million rows in {memory:.0f} MB; the output is 24, the input 160")
 
 
 if __name__ == "__main__":
-    main()
+    parts = {"gradient": time_gradient, "rows": time_rows}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("part", choices=parts, nargs="?", default="gradient")
+    parts[parser.parse_args().part]()
