@@ -280,6 +280,7 @@ class Model:
     _one_arm: ClassVar[bool] = False  # True accepts a single arm, where doses can be compared
 
     def __new__(cls, *args: Any, **given: Any) -> Any:
+        """Note which settings were given, for `__post_init__`."""
         model = super().__new__(cls)
         if given:
             vars(model)["_given"] = set(given)
