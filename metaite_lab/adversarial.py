@@ -40,7 +40,8 @@ class _Criticised(TARNet):
     _critic_steps: ClassVar[int] = 1
 
     def _batches(self, rng: Generator, Z: Array, arm: Array, y: Array) -> Callable[[Tree], Tree]:
-        draw, sizes = super()._batches(rng, Z, arm, y), [self.encoder[-1], *self.critic, 1]
+        draw = super()._batches(rng, Z, arm, y)
+        sizes = [self.encoder[-1], *self.critic, 1]
         critics = Adam(init_mlp(rng, sizes, copies=len(self.arms_) - 1), betas=(0.5, 0.9))
 
         def next_batch(params: Tree) -> Tree:
@@ -76,7 +77,8 @@ class ABCEI(_Criticised):
         return mlp(params["scorer"], np.concatenate([x, phi * phi.shape[-1] ** 0.5], axis=-1))
 
     def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
-        own, other = (self._match(params, batch[name], phi) for name in ("x", "others"))
+        own = self._match(params, batch["x"], phi)
+        other = self._match(params, batch["others"], phi)
         confusion = mean(np.logaddexp(0, -own) + np.logaddexp(0, other))
         return super()._penalty(params, phi, batch) + self.information * confusion
 
@@ -97,21 +99,25 @@ class CBRE(_Criticised):
 
     def _misses(self, params: Tree, phi: Array, x: Array) -> tuple[Array, Array]:
         """The rms error of the rebuilt x, and of the round trip, for each arm of each pair."""
-        zeros, others = [0] * (len(x) - 1), list(range(1, len(x)))
-        own, partner = zeros + others, others + zeros
+        others = list(range(1, len(x)))
+        own = [0] * len(others) + others
+        partner = others + [0] * len(others)
         pick = np.eye(len(x), dtype="f")
 
         def take(stack: Array, arms: list[int]) -> Array:  # stack[arms], with a faster gradient
             return np.reshape(pick[arms] @ np.reshape(stack, (len(x), -1)), (-1, *stack.shape[1:]))
 
-        home, away = (
-            nets.tree_map(lambda w, a=a: take(w, a), params["decoders"]) for a in (own, partner)
-        )
-        scale, phi = phi.shape[-1] ** 0.5, take(phi, own)
+        home = nets.tree_map(lambda w: take(w, own), params["decoders"])
+        away = nets.tree_map(lambda w: take(w, partner), params["decoders"])
+        scale = phi.shape[-1] ** 0.5
+
+        def error(code: Array) -> Array:
+            residuals = x[own] - mlp(home, scale * code)
+            return np.sqrt(np.sum(residuals**2, axis=(1, 2)) / x[0].size + 1e-10)
+
+        phi = take(phi, own)
         returned = self._represent(params, mlp(away, scale * phi))
-        errors = (x[own] - mlp(home, scale * code) for code in (phi, returned))
-        direct, trip = (np.sqrt(np.sum(e**2, axis=(1, 2)) / x[0].size + 1e-10) for e in errors)
-        return direct, trip
+        return error(phi), error(returned)
 
     def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
         direct, trip = self._misses(params, phi, batch["x"])

@@ -35,7 +35,8 @@ class BNN(TARNet):
         return super()._init(rng, p, k) | {"heads": head}
 
     def _heads(self, params: Tree, phi: Array) -> Array:
-        k, (n, d) = len(self.arms_), phi.shape[-2:]
+        k = len(self.arms_)
+        n, d = phi.shape[-2:]
         arm = np.tile(np.eye(k, dtype=phi.dtype)[:, None], (1, n, 1))
         phi = phi if phi.ndim == 3 else np.tile(phi, (k, 1, 1))
         # Φ has length 1 and so has the indicator: the arm is as loud as all the covariates.
@@ -64,7 +65,8 @@ def wasserstein(a: Array, b: Array) -> Array:
     """The cost of carrying the rows of a onto those of b, by ten Sinkhorn iterations."""
     distances = np.sqrt(squared_distances(a, b) + 1e-10)
     fixed = getval(distances)  # the plan is a constant; the gradient flows through distances alone
-    (m, n), scale = fixed.shape[-2:], fixed.mean((-2, -1), keepdims=True)
+    m, n = fixed.shape[-2:]
+    scale = fixed.mean((-2, -1), keepdims=True)
     G = np.exp(-10 * fixed / scale) + 1e-6
     u = np.ones_like(G[..., :1]) / m
     for _ in range(10):
@@ -87,10 +89,14 @@ class CFRWass(TARNet):
 
 
 def _propensity(control: Array, treated: Array) -> tuple[Array, Array]:
-    """Ridge logistic regression by Newton's method, with both arms given equal weight."""
+    """Ridge logistic regression by Newton's method, with both arms given equal weight.
+
+    SITE looks for rows near 0.5. With `fit_propensity`, a rare arm would pull all of them to 0.
+    """
     sizes = [len(control), len(treated)]
     X = np.column_stack([np.vstack([control, treated]), np.ones(sum(sizes))])
-    t, weight = np.repeat([0, 1], sizes), np.repeat(min(sizes) / np.array(sizes), sizes)
+    t = np.repeat([0, 1], sizes)
+    weight = np.repeat(min(sizes) / np.array(sizes), sizes)
     w = np.zeros(X.shape[1])
     for _ in range(10):
         e = sigmoid(X @ w)
@@ -104,14 +110,20 @@ def _hard_rows(control: Array, treated: Array) -> Array:
 
     def extreme_pair(e: Array, far_from: float) -> tuple[int, int]:
         far = int(np.abs(e - far_from).argmax())
-        return far, int(np.where(np.arange(len(e)) == far, np.inf, np.abs(e - e[far])).argmin())
+        distance = np.abs(e - e[far])
+        distance[far] = np.inf
+        return far, int(distance.argmin())
 
-    A, B, m = np.abs(treated - 0.5).argmin(), np.abs(control - 0.5).argmin(), len(control)
-    (C, C2), (F, F2) = extreme_pair(control, treated[A]), extreme_pair(treated, control[B])
+    A = np.abs(treated - 0.5).argmin()
+    B = np.abs(control - 0.5).argmin()
+    C, C2 = extreme_pair(control, treated[A])
+    F, F2 = extreme_pair(treated, control[B])
+    m = len(control)
     return np.array([m + A, B, C, C2, m + F, m + F2])
 
 
-_LEFT, _RIGHT = [2, 4, 2, 0, 1], [3, 5, 4, 2, 4]  # the pairs CC', FF', CF, AC and BF
+_LEFT = [2, 4, 2, 0, 1]  # with _RIGHT, the pairs CC', FF', CF, AC and BF
+_RIGHT = [3, 5, 4, 2, 4]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -133,15 +145,19 @@ class SITE(TARNet):
         }
 
     def _batches(self, rng: Generator, Z: Array, arm: Array, y: Array) -> Callable[[Tree], Tree]:
-        draw, m = super()._batches(rng, Z, arm, y), self.batch_rows
+        draw = super()._batches(rng, Z, arm, y)
+        m = self.batch_rows
         models = [_propensity(Z[arm == 0], Z[arm == j]) for j in range(1, len(self.arms_))]
 
         def next_batch(params: Tree) -> Tree:
-            batch, hard, target = draw(params), [], []
+            batch = draw(params)
+            hard = []
+            target = []
             for j, (w, b) in enumerate(models, 1):
                 e = sigmoid(batch["x"][[0, j]] @ w + b)
                 six = _hard_rows(*e)
-                left, right = e.ravel()[six[_LEFT]], e.ravel()[six[_RIGHT]]
+                left = e.ravel()[six[_LEFT]]
+                right = e.ravel()[six[_RIGHT]]
                 target.append(0.5 + 0.375 * abs(left + right - 1) - 0.5 * abs(left - right))
                 hard.append(np.where(six < m, six, six + (j - 1) * m))
             return batch | {"hard": np.array(hard), "target": np.ravel(target).astype("f")}
@@ -149,8 +165,10 @@ class SITE(TARNet):
         return next_batch
 
     def _site_losses(self, params: Tree, phi: Array, batch: Tree) -> tuple[Array, Array]:
-        phi, hard = np.reshape(phi, (-1, phi.shape[-1])), batch["hard"]
-        left, right = phi[hard[:, _LEFT].ravel()], phi[hard[:, _RIGHT].ravel()]
+        phi = np.reshape(phi, (-1, phi.shape[-1]))
+        hard = batch["hard"]
+        left = phi[hard[:, _LEFT].ravel()]
+        right = phi[hard[:, _RIGHT].ravel()]
         both = np.stack([np.abs(left - right), (left + right) / 2])
         views = unit_length(hidden(params["views"], both))
         learnt = mlp(params["judge"], np.concatenate([views[0], views[1]], axis=1))[:, 0]

@@ -1,6 +1,8 @@
 """The figures of the commands and the studies. A drawing function takes an `ax` and returns it."""
 
+import math
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +25,15 @@ def look(index: int) -> dict[str, Any]:
 
 
 def method_look(name: str, others: int = 0) -> dict[str, Any]:
-    """Our methods keep their look in every figure, and floors are grey."""
-    floor = name in ("ZeroEffect", "ArmMeans") or name.startswith("floor")
-    return look(_OURS.get(name.removeprefix("Dose"), 6 if floor else others))
+    """Our methods keep their look in every figure, and the trivial baselines are grey."""
+    trivial = name.startswith(("ZeroEffect", "ArmMeans", "baseline", "floor"))
+    return look(_OURS.get(name.removeprefix("Dose"), 6 if trivial else others))
 
 
 def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Any]]:
     """A figure of `count` axes, each of about `size` inches. It needs no screen."""
-    columns, rows = min(count, columns), -(-count // columns)
+    rows = math.ceil(count / columns)
+    columns = min(count, columns)
     figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
@@ -70,8 +73,8 @@ def errors(ax: Any, found: Mapping[str, Sequence[float]], title: str, metric: st
     """
     means = {name: float(np.mean(values)) for name, values in found.items() if len(values)}
     if means:
-        low, middle = min(means.values()), float(np.median(list(means.values())))
-        limit = middle + max(8 * (middle - low), 0.1 * middle)
+        middle = float(np.median(list(means.values())))
+        limit = middle + max(8 * (middle - min(means.values())), 0.1 * middle)
     for row, (name, values) in enumerate(found.items()):
         if name not in means or means[name] > limit:
             text = f"{means[name]:.3g} →" if name in means else "no result"
@@ -87,7 +90,7 @@ def errors(ax: Any, found: Mapping[str, Sequence[float]], title: str, metric: st
 
 def sweep(ax: Any, x: Sequence[float], found: Mapping[str, Sequence[Sequence[float]]]) -> Any:
     """A line for each method through its mean errors, in a band of ± one standard error."""
-    spare = iter([0, 4, 5, 7, 8, 9, 10] * len(found))
+    spare = cycle([0, 4, 5, 7, 8, 9, 10])
     for name, cells in found.items():
         mean = np.array([np.mean(cell) if len(cell) else np.nan for cell in cells])
         spread = np.array([standard_error(cell) for cell in cells])

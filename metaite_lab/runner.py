@@ -60,11 +60,9 @@ def run(study: Study, out: str | Path, executor: Executor | None = None) -> list
     rows = _by_fit(path)
     todo = [fit for fit in study.fits if fit not in rows]
     print(f"{study.name}: {len(todo)} of {len(study.fits)} fits to run", file=sys.stderr)
-    for count, ((data, model, repeat), found) in enumerate(_finished(study, todo, executor), 1):
-        rows = _by_fit(path)  # read again, in case another run is adding other fits
-        rows[data, model, repeat] = {"data": data, "model": model, "repeat": str(repeat)} | found
-        columns = _COLUMNS + sorted({name for row in rows.values() for name in row} - {*_COLUMNS})
-        write_csv(path, [columns, *([rows[f].get(c, "") for c in columns] for f in sorted(rows))])
+    for count, (fit, found) in enumerate(_finished(study, todo, executor), 1):
+        _save(path, fit, found)
+        data, model, repeat = fit
         outcome = f"FAILED: {found['error']}" if found["error"] else f"{found['seconds']} s"
         print(f"[{count}/{len(todo)}] {data}, {model}, repeat {repeat}: {outcome}", file=sys.stderr)
     rows = _by_fit(path)
@@ -95,37 +93,50 @@ def _by_fit(path: Path) -> dict[tuple[str, str, int], dict[str, str]]:
     return {(row["data"], row["model"], int(row["repeat"])): row for row in rows}
 
 
+def _save(path: Path, fit: tuple[str, str, int], found: dict[str, str]) -> None:
+    rows = _by_fit(path)  # read again, in case another run is adding other fits
+    data, model, repeat = fit
+    rows[fit] = {"data": data, "model": model, "repeat": str(repeat)} | found
+    figures = {name for row in rows.values() for name in row} - set(_COLUMNS)
+    columns = _COLUMNS + sorted(figures)
+    body = [[rows[key].get(column, "") for column in columns] for key in sorted(rows)]
+    write_csv(path, [columns, *body])
+
+
 def _claim(study: Study, path: Path) -> bool:
     """Record what each label means, and refuse a folder in which it meant something else.
 
     Returns False, and records nothing, if the folder has fits of another revision.
     """
-    meanings = {
-        f"data {label}": {"make": source.make.__name__, **dict(source.settings)}
-        for label, source in study.sources.items()
-    } | {
-        f"model {label}": {"class": type(model).__name__, **model.get_params()}
-        for label, model in study.models.items()
-    }
-    meanings, record = json.loads(json.dumps(meanings, default=str)), path.with_suffix(".json")
+    meanings = {}
+    for label, source in study.sources.items():
+        meanings[f"data {label}"] = {"make": source.make.__name__, **dict(source.settings)}
+    for label, model in study.models.items():
+        meanings[f"model {label}"] = {"class": type(model).__name__, **model.get_params()}
+    meanings = json.loads(json.dumps(meanings, default=str))  # as they will be read back
+    record = path.with_suffix(".json")
     revision, before = _stored(record) if path.exists() else (_REVISION, {})
-    for label in sorted(meanings.keys() & before.keys()):  # the data come first
-        if label.startswith("model") and revision != _REVISION:
-            break
-        for name in meanings[label] | before[label]:
-            then, now = before[label].get(name), meanings[label].get(name)
-            if then != now:
-                raise (OtherModels if label.startswith("model") else ValueError)(
-                    f"{path} holds results from other settings: {label} had {name}={then}, "
-                    f"and now has {now}." + " Use another folder." * label.startswith("data")
-                )
+    if change := _first_change(before, meanings, "data"):
+        raise ValueError(f"{path} holds results from other settings: {change} Use another folder.")
     if revision != _REVISION:
         return False
+    if change := _first_change(before, meanings, "model"):
+        raise OtherModels(f"{path} holds results from other settings: {change}")
     labels = sorted((meanings | before).items())
     lines = ",\n".join(f"  {json.dumps(label)}: {json.dumps(meaning)}" for label, meaning in labels)
     head = f'"format": {_FORMAT}, "revision": {_REVISION}'
     write_text(record, f'{{{head}, "settings": {{\n{lines}\n}}}}\n')
     return True
+
+
+def _first_change(before: dict[str, Any], now: dict[str, Any], kind: str) -> str | None:
+    for label in sorted(label for label in now if label in before and label.startswith(kind)):
+        for name in now[label] | before[label]:
+            old = before[label].get(name)
+            new = now[label].get(name)
+            if old != new:
+                return f"{label} had {name}={old}, and now has {new}."
+    return None
 
 
 def _stored(record: Path) -> tuple[int, dict[str, Any]]:
@@ -134,7 +145,8 @@ def _stored(record: Path) -> tuple[int, dict[str, Any]]:
         raise ValueError(f"{record.parent} has no {record.name} for its fits. Use another folder.")
     try:
         stored = json.loads(record.read_text(encoding="utf-8"))
-        version, meanings = stored["format"], stored["settings"]
+        version = stored["format"]
+        meanings = stored["settings"]
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{record} is not a study's settings. Use another folder.") from error
     if version != _FORMAT:
@@ -168,9 +180,11 @@ def _fit_one(
 ) -> dict[str, str]:
     data = _make(source, seed)  # a missing file is no fault of the model, so it stops the run
     start = time.thread_time()  # CPU time, so that a busy machine does not count
+    error = ""
     try:
-        found, error = measure(model.clone().set_params(seed=seed), data), ""
+        found = measure(model.clone().set_params(seed=seed), data)
     except Exception as failure:
-        found, error = {}, f"{type(failure).__name__}: {failure}"
+        found = {}
+        error = f"{type(failure).__name__}: {failure}"
     figures = {name: v if isinstance(v, str) else f"{v:.6g}" for name, v in found.items()}
     return figures | {"seconds": f"{time.thread_time() - start:.1f}", "error": error}

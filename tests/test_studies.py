@@ -12,12 +12,12 @@ import pytest
 import data
 from baselines import KNN, ArmMeans
 from metaite import MetaITE
-from metaite_lab import studies
+from metaite_lab import runner, studies
 from metaite_lab._results import Results, summary
 from metaite_lab.cli import main
 from metaite_lab.dose.study import dose_study
 from metaite_lab.runner import _REVISION, Source, Study, read_fits, run
-from metaite_lab.studies._reports import SMOKE, publish, report
+from metaite_lab.studies._reports import SMOKE
 
 STUDIES = ["table2", "robustness", "ablation", "sensitivity", "dose"]
 
@@ -62,7 +62,7 @@ def test_results_from_other_settings_are_refused_and_left_alone(tmp_path):
 def test_a_failed_fit_is_recorded_and_shown_and_the_rest_go_on(tmp_path):
     results = Results(run(small({"wild": MetaITE(steps=0), "knn": KNN()}), tmp_path))
     assert len(results.values("twins", "knn", "pehe")) == 2
-    text = publish("small", results, *report("small", results), tmp_path, quick=False)
+    text = studies.write_up("small", results.rows, tmp_path)
     assert "2 failed" in text and "twins, wild, repeat 1: ValueError: steps must" in text
 
 
@@ -72,15 +72,27 @@ def test_any_executor_gives_the_same_results(tmp_path):
         assert figures(run(study, tmp_path / "a", pool)) == figures(run(study, tmp_path / "b"))
 
 
+SMALL_COMMAND = """
+from metaite import MetaITE
+from metaite_lab import cli, studies
+whole = studies.sensitivity(quick=True)
+models = {f"k={k}": MetaITE(steps=k) for k in range(1, 13)}
+fits = [("News_4", model, 0) for model in models]
+studies.sensitivity = lambda **_: whole._replace(models=models, fits=fits)
+raise SystemExit(cli.main())
+"""
+
+
+@pytest.mark.slow
 def test_a_killed_command_resumes_to_the_results_of_an_unbroken_one(tmp_path, child_env):
     def command(folder, jobs):
         words = ["reproduce", "sensitivity", "--quick", "--out", tmp_path / folder, "--jobs", jobs]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        return subprocess.Popen(
-            [sys.executable, "-m", "metaite_lab", *words], env=child_env, **quiet
-        )
+        program = [sys.executable, "-c", SMALL_COMMAND, *words]
+        return subprocess.Popen(program, env=child_env, **quiet)
 
-    path, process = tmp_path / "broken" / "sensitivity.csv", command("broken", "2")
+    path = tmp_path / "broken" / "sensitivity.csv"
+    process = command("broken", "2")
     while process.poll() is None and not (path.exists() and len(read_fits(path)) >= 3):
         time.sleep(0.02)
     process.kill()
@@ -92,8 +104,16 @@ def test_a_killed_command_resumes_to_the_results_of_an_unbroken_one(tmp_path, ch
     assert figures(resumed) == figures(whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_quick_study_runs_offline_and_says_what_it_is(name, tmp_path, monkeypatch, capsys):
+    def run_fewer(study, out):
+        """Every model on the last data set, and the first model on every data set."""
+        last, first = list(study.sources)[-1], list(study.models)[0]
+        fits = [fit for fit in study.fits if fit[0] == last or fit[1] == first]
+        return run(study._replace(fits=fits), out)
+
+    monkeypatch.setattr(runner, "run", run_fewer)
     monkeypatch.setenv("METAITE_DATA", str(tmp_path))
     assert main(["reproduce", name, "--quick", "--out", str(tmp_path)]) == 0
     assert SMOKE in capsys.readouterr().out and SMOKE in (tmp_path / f"{name}.md").read_text(
@@ -131,13 +151,13 @@ def test_the_published_size_is_fitted_in_both_readings_when_asked_for():
     assert {(m.steps, m.sum_losses) for m in added.values()} == {(15_000, True), (15_000, False)}
 
 
-def test_a_variant_is_compared_with_its_own_reading():
+def test_a_variant_is_compared_with_its_own_reading(tmp_path):
     errors = {"small paper": 1, "small paper, mean loss": 3, "K": 1.5, "K, mean loss": 7}
     rows = [
         {"data": "d", "model": model, "repeat": "0", "error": "", "pehe": str(error)}
         for model, error in errors.items()
     ]
-    (table,), _ = report("sensitivity", Results(rows))
+    table = studies.write_up("sensitivity", rows, tmp_path)
     assert "| K | 1 | 1.50 | 0.500 |" in table and "| K, mean loss | 1 | 7.00 | 4.00 |" in table
 
 

@@ -21,9 +21,10 @@ _DATA = {
 }
 
 
-def _gaps(outcomes: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def _effects(outcomes: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Each row's effects against its first known arm, wherever the truth has both outcomes."""
-    known, rows = ~np.isnan(truth), np.arange(len(truth))
+    known = ~np.isnan(truth)
+    rows = np.arange(len(truth))
     first = known.argmax(1)
     known[rows, first] = False
     return (outcomes - outcomes[rows, first, None])[known]
@@ -35,13 +36,16 @@ def demo(name: str, out: Path, seed: int) -> None:
     out.mkdir(parents=True, exist_ok=True)
     sizes = " / ".join(map(str, np.bincount(d.t)))
     print(f"{title}: {sizes} training rows, {d.X.shape[1]} covariates, {len(d.X_test)} test rows")
-    tau, effects, errors = _gaps(d.truth, d.truth), {}, {}
+    tau = _effects(d.truth, d.truth)
+    effects = {}
+    errors = {}
     table = [["method", "√PEHE", "ATE error", "RMSE", "seconds"]]
     for count, method in enumerate(_METHODS, 1):
         print(f"[{count}/{len(_METHODS)}] fitting {method}", file=sys.stderr)
         start = time.perf_counter()
         predicted = MODELS[method](seed=seed).fit(d.X, t=d.t, y=d.y).predict(d.X_test)
-        effects[method] = tau_hat = _gaps(predicted, d.truth)
+        tau_hat = _effects(predicted, d.truth)
+        effects[method] = tau_hat
         errors[method] = [metrics.root_pehe(tau_hat, tau)]
         figures = *errors[method], metrics.ate_error(tau_hat, tau), metrics.rmse(predicted, d.truth)
         table.append([method, *(f"{f:.4f}" for f in figures), f"{time.perf_counter() - start:.1f}"])

@@ -8,10 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from metaite_lab import runner, studies
-from metaite_lab._results import Results
-from metaite_lab.studies import dose_study
-from metaite_lab.studies._dose_report import report as dose_report
-from metaite_lab.studies._reports import publish, report
 
 
 def _end_with_parent() -> None:
@@ -44,15 +40,16 @@ def reproduce(
         raise ValueError("--full-grid belongs to the ablation study alone.")
     if full_size and study != "table2":
         raise ValueError("--full-size belongs to the table2 study alone.")
-    options = {"repeats": repeats, "quick": quick} | ({"full_grid": True} if full_grid else {})
-    options |= {"full_size": True} if full_size else {}
-    make: Any = dose_study if study == "dose" else getattr(studies, study)
+    options: dict[str, Any] = {"repeats": repeats, "quick": quick}
+    if full_grid:
+        options["full_grid"] = True
+    if full_size:
+        options["full_size"] = True
+    make = getattr(studies, "dose_study" if study == "dose" else study)
     plan = make(**options)
     try:
         rows = _run(plan, out, jobs)
     except runner.OtherModels as why:
         rows = runner.saved_fits(plan, out, str(why))
-    results = Results(rows)
-    tables, figure = dose_report(results) if study == "dose" else report(study, results)
-    print(publish(study, results, tables, figure, out, quick))
+    print(studies.write_up(study, rows, out, quick))
     print(f"\nSaved {study}.csv, {study}.md and {study}.png in {out}")

@@ -1,7 +1,7 @@
 """The MetaITE paper's four studies, as lists of fits for the runner."""
 
 from collections.abc import Callable
-from itertools import islice, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,8 @@ def _measure(model: Estimator, d: data.Dataset) -> dict[str, float]:
     if not np.isnan(d.truth).any():
         found["pehe"] = metrics.effect_error(predicted, d.truth)
     if d.truth.shape[1] == 2:
-        tau_hat, tau = np.diff(predicted), np.diff(d.truth)
+        tau_hat = np.diff(predicted)
+        tau = np.diff(d.truth)
         found |= {"ate_error": metrics.ate_error(tau_hat, tau)}
         found |= {"ate": tau_hat.mean(), "true_ate": tau.mean()}
     return found
@@ -66,7 +67,8 @@ def _dataset(name: str, quick: bool, seed: int, percent: int | None = None) -> d
         d = data.load_twins(arms, seed=seed, sizes=sizes)
     if percent is None:
         return d
-    return data.thin(d, [None, *(max(2, n * percent // 100) for n in np.bincount(d.t)[1:])], seed)
+    kept = [max(2, size * percent // 100) for size in np.bincount(d.t)[1:]]
+    return data.thin(d, [None, *kept], seed)
 
 
 def _source(name: str, quick: bool, **more: Any) -> Source:
@@ -129,8 +131,9 @@ def ablation(*, repeats: int | None = None, quick: bool = False, full_grid: bool
     weights = product(tenths, repeat=3) if full_grid else [(0, 0.9, 1), (1, 0, 1), (1, 0.9, 0)]
     for m, e, g in weights:
         terms = {"query_weight": float(m), "support_weight": float(e), "mmd_weight": float(g)}
-        both = _both_readings(f"μ={m:g} ε={e:g} γ={g:g}", **_SMALL, **terms)
-        models |= dict(islice(both.items(), 1)) if full_grid else both
+        label = f"μ={m:g} ε={e:g} γ={g:g}"
+        both = _both_readings(label, **_SMALL, **terms)
+        models |= {label: both[label]} if full_grid else both
     models["small paper, first order"] = MetaITE.paper(**_SMALL, second_order=False)
     settings = dict(_SMALL)
     for label, names in _CHANGES.items():

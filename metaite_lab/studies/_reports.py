@@ -10,6 +10,7 @@ from metaite_lab import plots
 from metaite_lab._files import write_text
 from metaite_lab._results import METRICS, Results, summary
 from metaite_lab._tables import markdown
+from metaite_lab.studies import _dose_report
 
 SMOKE = "A quick run on small simulated data: these figures are only a smoke test."
 
@@ -54,15 +55,15 @@ def _in_the_reading_of(model: str, reference: str) -> str:
 
 
 def _table(results: Results, data: str, reference: str, published: bool = False) -> str:
-    main, columns = _main_metric(data), {}
+    main = _main_metric(data)
     models = [model for model in results.models if results.fits(data, model)]
-    columns["method"], columns["fits"] = models, [str(len(results.fits(data, m))) for m in models]
+    columns = {"method": models, "fits": [str(len(results.fits(data, m))) for m in models]}
     for metric in dict.fromkeys([main, "pehe", "ate_error"]):
         if any(results.by_model(data, metric).values()) or metric == main:
             columns[METRICS[metric]] = [results.cell(data, m, metric) for m in models]
         if metric == main:
             others = {m: _in_the_reading_of(m, reference) for m in models}
-            gaps = [results.paired(data, m, o, main) * (m != o) for m, o in others.items()]
+            gaps = [[] if m == o else results.paired(data, m, o, main) for m, o in others.items()]
             columns[f"minus {reference}"] = [summary(gap, median=False) for gap in gaps]
         if published and (data, metric) in _PUBLISHED_COLUMNS:
             columns[f"published {METRICS[metric]}"] = [_published(data, m, metric) for m in models]
@@ -77,18 +78,19 @@ def _comparison(results: Results, name: str) -> tuple[list[str], Any]:
         found = results.by_model(data, _main_metric(data))
         ranked = sorted(found, key=lambda model: np.mean(found[model] or [np.inf]))
         shown = {model: found[model] for model in (found if len(found) <= 40 else ranked[:40])}
-        title = f"{data}: lowest is {ranked[0]}".replace(
-            ": ", ":\n" if len(ranked[0]) > 20 else ": "
-        )
+        space = "\n" if len(ranked[0]) > 20 else " "
+        title = f"{data}:{space}lowest is {ranked[0]}"
         plots.errors(ax, shown, title, METRICS[_main_metric(data)])
     return [_table(results, data, reference, name == "table2") for data in results.data], figure
 
 
 def _robustness(results: Results) -> tuple[list[str], Any]:
-    names, tables = dict.fromkeys(data.split()[0] for data in results.data), []
+    names = dict.fromkeys(data.split()[0] for data in results.data)
+    tables = []
     figure, axes = plots.panels(len(names), 2, (5.5, 4.2))
     for ax, name in zip(axes, names, strict=True):
-        levels, metric = [d for d in results.data if d.startswith(name)], _main_metric(name)
+        levels = [data for data in results.data if data.startswith(name)]
+        metric = _main_metric(name)
         shares = [level.split()[1] for level in levels]
         body = [[m, *(results.cell(level, m, metric) for level in levels)] for m in results.models]
         tables.append(f"## {name}, {METRICS[metric]}\n\n" + markdown([["method", *shares], *body]))
@@ -100,10 +102,15 @@ def _robustness(results: Results) -> tuple[list[str], Any]:
     return tables, figure
 
 
-def publish(
-    name: str, results: Results, tables: list[str], figure: Any, out: Path, quick: bool
-) -> str:
-    """Write NAME.md and NAME.png, and return the Markdown."""
+def write_up(name: str, rows: list[dict[str, str]], out: Path, quick: bool = False) -> str:
+    """From the rows of a study, write NAME.md and NAME.png, and return the Markdown."""
+    results = Results(rows)
+    if name == "dose":
+        tables, figure = _dose_report.report(results)
+    elif name == "robustness":
+        tables, figure = _robustness(results)
+    else:
+        tables, figure = _comparison(results, name)
     failures = [
         f"- {row['data']}, {row['model']}, repeat {row['repeat']}: {row['error']}"
         for row in results.rows
@@ -123,8 +130,3 @@ def publish(
     plots.save(figure, out / f"{name}.png")
     write_text(out / f"{name}.md", "\n\n".join(parts) + "\n")
     return "\n\n".join(parts)
-
-
-def report(name: str, results: Results) -> tuple[list[str], Any]:
-    """The tables and the figure of one of the paper's studies."""
-    return _robustness(results) if name == "robustness" else _comparison(results, name)
