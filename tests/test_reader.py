@@ -106,6 +106,7 @@ REFUSED = {
     "It needs a header": "",
     "decimal point or group thousands": "x;arm;result\n" + "1,234;a;1\n2;b;2\n" * 2,
     "the same in every row": "x,arm,result\n" + "1,a,1\n2,b,1\n" * 2,
+    "'T' on line 2": "arm,result\na,T\n" + "a,yes\nb,no\n" * 2,
     "'2,1' on line 2": text(added("ticks", ['"2,1"', "3"] * 20)),
     "docs/doses.md": text([HEADER[:2] + ["x", "arm", "result"], *people()[1:]]),
     "or see docs/doses.md": with_arms([0] * 5 + [*range(1, 12)]) + "99,50,1\n",

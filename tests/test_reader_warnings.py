@@ -129,6 +129,8 @@ def test_a_code_is_known_by_its_name_or_by_jumps_in_the_outcome(read, name, size
 
 def test_a_serial_number_a_date_and_a_mistyped_arm_draw_warnings(read):
     assert "different whole number" in warnings(read(study() | {"n": range(1001, 1001 + N)}))[0]
+    numbers = np.random.default_rng(0).choice(10**6, N, replace=False)
+    assert "different whole number" in warnings(read(study() | {"pidnum": numbers}))[0]
     dates = [f"2020-03-{1 + i % 30:02}" for i in range(N)]
     assert "read as 30 categories" in warnings(read(study() | {"day": dates}))[0]
     mistyped = study() | {"arm": ["durg", "durg", *study()["arm"][2:]]}

@@ -130,7 +130,9 @@ def as_numbers(cells: Cells, marks: set[str], advice: str) -> Numbers:
     elsewhere = f"are in {usual!r}" if usual else "have no unit"
     cells.refuse(cells.where(odd.__contains__), f", but its other numbers {elsewhere}. {advice}")
     values = cells.by_row({word: value for word, (value, _) in amounts.items()}, np.nan)
-    return Numbers(cells.name, values, usual, sorted(set(cells.words) - set(amounts)))
+    gaps = [word for word in cells.words if word not in amounts]
+    typed = cells.spellings() if gaps else {}
+    return Numbers(cells.name, values, usual, sorted(typed[word] for word in gaps))
 
 
 def _amounts(cells: Cells, marks: set[str], advice: str) -> list[tuple[float, str]]:
@@ -142,7 +144,8 @@ def _amounts(cells: Cells, marks: set[str], advice: str) -> list[tuple[float, st
         tests = {"a number such as -16.3": cells.where(lambda word: amount(word, "."))}
         if "." not in marks:
             tests["a number such as -16,3"] = cells.where(lambda word: amount(word, ","))
-        tests["yes or no"] = cells.where(lambda word: answers([word]))
+        tests["yes or no"] = cells.where(lambda word: answers([word, "yes"]))
+        tests["T or F"] = cells.where(lambda word: answers([word, "t"]))
         best = max(tests, key=lambda kind: tests[kind].sum())
         cells.refuse(~tests[best] & ~cells.where(is_gap), f", where {best} is expected. {advice}")
     if len(ways) == 1 or ways["."] == ways[","]:

@@ -44,6 +44,15 @@ class Trial(NamedTuple):
     outcome: Numbers  # of every row
     warnings: list[str]
 
+    def find_arm(self, label: str) -> int:
+        """The position of the arm that the user means: by its spelling, or else by its value."""
+        for form in (normal, lambda text: amount(normal(text), ".")):
+            known = [form(arm) for arm in self.arms.labels]
+            if form(label) is not None and form(label) in known:
+                return known.index(form(label))
+        arms = ", ".join(map(repr, self.arms.labels))
+        raise ValueError(f"There is no arm {label!r}. The arms are {arms}.")
+
 
 def find_all(sheet: Sheet, names: str | Sequence[str] | None) -> set[int]:
     listed = [names] if isinstance(names, str) else names or []
@@ -180,15 +189,6 @@ def _arms(cells: Cells, kept: Array, literal: bool) -> tuple[Categories, list[st
     advice = f"are taken as one arm. --categorical {cells.name!r} parts them."
     merged = [f"{' and '.join(map(repr, labels))} {advice}" for labels in spelt if len(labels) > 1]
     return Categories(cells.name, codes[kept], [labels[0] for labels in spelt]), merged
-
-
-def find_arm(arms: list[str], label: str) -> int:
-    """The position of the arm that the user means: by its spelling, or else by its value."""
-    for form in (normal, lambda text: amount(normal(text), ".")):
-        known = [form(arm) for arm in arms]
-        if form(label) is not None and form(label) in known:
-            return known.index(form(label))
-    raise ValueError(f"There is no arm {label!r}. The arms are {', '.join(map(repr, arms))}.")
 
 
 def _check_arms(cells: Cells, arms: Categories, kept: Array) -> None:

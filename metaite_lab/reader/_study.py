@@ -17,15 +17,7 @@ from metaite_lab.reader._columns import (
     as_fitted,
     decimal_marks,
 )
-from metaite_lab.reader._roles import (
-    Roles,
-    Trial,
-    cells_of,
-    find_all,
-    find_arm,
-    find_covariates,
-    read_trial,
-)
+from metaite_lab.reader._roles import Roles, Trial, cells_of, find_all, find_covariates, read_trial
 from metaite_lab.reader._sheet import MAX_CELLS, MAX_COLUMNS, Sheet, read_sheet
 
 
@@ -112,7 +104,7 @@ def read_study(
     read = {*used, *find_all(sheet, [roles.treatment, roles.outcome])}
     marks = decimal_marks(sheet, [j for j in read if sheet.names[j] not in categorical])
     trial, clusters = read_trial(sheet, roles, marks)
-    control = 0 if roles.control is None else find_arm(trial.arms.labels, roles.control)
+    control = 0 if roles.control is None else trial.find_arm(roles.control)
 
     def typed(cells: Cells) -> Column:
         return as_categories(cells) if cells.name in categorical else as_covariate(cells, marks)

@@ -68,9 +68,10 @@ def about_labels(column: Column, trial: Trial, clustered: bool) -> str | None:
         return None
     levels, codes = np.unique(values, return_inverse=True)
     name = repr(column.name)
-    # So many numbers in so narrow a range would not all differ by chance.
-    if len(levels) == len(values) and len(values) ** 2 > 10 * np.ptp(values):
-        return f"{name} is a different whole number in every row. --drop it if it names them."
+    if len(levels) == len(values):
+        crowded = len(values) ** 2 > 10 * np.ptp(values)  # by chance, some would have been equal
+        said = f"{name} is a different whole number in every row. --drop it if it is an identifier."
+        return said if crowded or _is_label(column.name) else None
     repeated = not clustered and _repeated_identifier(column.name, codes)
     if repeated and len(levels) > len(values) / 5:
         return f"{name} looks like a repeated identifier. {_CLUSTER} {name}; otherwise --drop it."
