@@ -10,9 +10,10 @@ Copy it with metaite_inputs.py and nets.py.
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import combinations, pairwise
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -67,7 +68,8 @@ def cross_fit(
     check_rows(X=X, t=t, y=y, clusters=t if clusters is None else clusters)
     known = None if propensities is None else _known_chances(propensities, t, arms, arm)
     cluster = _join_repeats(table, arm, outcome, cluster)
-    fold = _deal_folds(np.random.default_rng(seed), arms, arm, cluster, folds)
+    rng = np.random.default_rng(seed)
+    fold = _deal_folds(rng, arms, arm, cluster, folds)
 
     mu = np.empty((len(arm), len(arms)))
     for f in np.unique(fold):
@@ -76,10 +78,18 @@ def cross_fit(
         mu[~seen] = fitted.predict(table[~seen])
 
     Z = Scale.of(table).apply(table)
-    e, penalty = _cross_fit_propensities(Z, arm, fold) if known is None else (known, np.inf)
+    terms: list[_Term] = []
+    if known is None:
+        some = rng.permutation(len(arm))[:20_000]  # enough to find the terms that matter
+        residuals = (outcome - _of_own_arm(mu, arm)) / (outcome.std() or 1)
+        terms = _find_terms(Z[some], arm[some], residuals[some], cluster[some])
+        e, penalty = _cross_fit_propensities(_with_terms(Z, terms), arm, fold)
+    else:
+        e = known
+        penalty = np.inf
     columns = list(getattr(X, "columns", range(Z.shape[1])))
     declared = declared_control(t, arms)
-    return CrossFit(arms, arm, outcome, Z, columns, cluster, fold, mu, e, penalty, declared)
+    return CrossFit(arms, arm, outcome, Z, columns, cluster, fold, mu, e, penalty, terms, declared)
 
 
 class Estimate(NamedTuple):
@@ -114,6 +124,7 @@ class CrossFit:
     predictions: Array  # (n, k) μ, out of fold
     propensities: Array  # (n, k) e, out of fold
     penalty: float  # of the propensity model; infinite if the propensities were known
+    _terms: Sequence["_Term"] = ()  # the bends and interactions of that model
     _declared: Any = None  # the first arm of t, if t has an order of its own
 
     @property
@@ -335,6 +346,12 @@ class CrossFit:
             rows = rows & (self.arm == treated)
         return float(lacking[rows].any(1).mean())
 
+    def _chances_of(self, Z: Array) -> Array:
+        """The propensities of other rows, standardised like `Z`, from a fit to all rows."""
+        n = len(self.Z)
+        design = _with_terms(np.vstack([self.Z, Z]), self._terms, fitted=n)
+        return fit_propensity(design[:n], self.arm, self.penalty)(design[n:])
+
     def _rivals(self) -> Array:
         """The arms that can be judged as one arm for all rows. If under two can, every arm."""
         shares = np.array([self._unsupported(arm, self._everyone) for arm in self._single])
@@ -396,19 +413,22 @@ def supported(propensities: Array, arm: Array) -> Array:
 def fit_propensity(Z: Array, arm: Array, penalty: float) -> Callable[[Array], Array]:
     """Multinomial regression, e(z) = softmax(b + z·W), with the penalty `penalty`·‖W‖²/2."""
     design = np.insert(Z, 0, 1.0, axis=1)
-    given = np.eye(arm.max() + 1)[arm]
+    k = arm.max() + 1
+    given = np.eye(k)[arm]
     ridge = np.diag([0.0] + [penalty] * Z.shape[1])  # b is free
 
     def loss(W: Array) -> float:
         return _log_loss(softmax(design @ W), arm) + np.sum(W * (ridge @ W)) / 2
 
-    W = np.zeros((design.shape[1], given.shape[1]))
+    W = np.zeros((design.shape[1], k))
     W[0] = np.log(given.mean(0))
     for _ in range(100):
         e = softmax(design @ W)
         slope = design.T @ (e - given) + ridge @ W
-        # Newton's method. The curvature diag(e) - e·eᵀ is at most diag(e), which parts the arms.
-        curvature = [design.T * e_j @ design + ridge for e_j in e.T]
+        # Newton's method for each arm apart. All arms move at once, so each goes (k - 1)/k of
+        # the way, as in LogitBoost. With two arms, that is Newton's step for both together.
+        variances = (e * (1 - e) + 1e-9) * k / (k - 1)
+        curvature = [design.T * variance @ design + ridge for variance in variances.T]
         step = np.linalg.solve(curvature, slope.T[..., None])[..., 0].T
         if np.sum(step * slope) < 1e-3:
             break
@@ -439,6 +459,126 @@ def _cross_fit_propensities(Z: Array, arm: Array, fold: Array) -> tuple[Array, f
             break
         previous = loss
     return e, float(penalty)
+
+
+# A line cannot say that the young and the old are treated, or those with two risks at once. So the
+# regression also gets terms: products of ramps. A ramp (column, low, high) follows a column from
+# low to high, and is flat outside. A wide one is a line, and a narrow one a step.
+
+_Ramp: TypeAlias = tuple[int, float, float]
+_Term: TypeAlias = list[_Ramp]
+
+
+def _heights(Z: Array, ramps: Sequence[_Ramp], fitted: int | None = None) -> Array:
+    """(n, ramps), standardised over all rows, or over the first `fitted`."""
+    column, low, high = np.reshape(ramps, (-1, 3)).T
+    heights = np.clip(Z[:, column.astype(int)], low, high)
+    return (heights - heights[:fitted].mean(0)) / (heights[:fitted].std(0) + 1e-9)
+
+
+def _with_terms(Z: Array, terms: Sequence[_Term], fitted: int | None = None) -> Array:
+    return np.column_stack([Z, *(_heights(Z, term, fitted).prod(1) for term in terms)])
+
+
+def _find_terms(Z: Array, arm: Array, residuals: Array, cluster: Array) -> list[_Term]:
+    """Add one term at a time, as in Friedman's MARS, while the best does better than chance would.
+
+    A term is rated by what it explains of the arm and of the model's residuals. One that is left
+    out is then weak on both, and so makes little bias (Belloni, Chernozhukov and Hansen 2014).
+    """
+    given = np.eye(arm.max() + 1)[arm]
+    ramps, parents = _first_guesses(Z)
+    terms: list[_Term] = []
+    while ramps and len(terms) < 20:
+        design = _with_terms(Z, terms)
+        surprises = given - fit_propensity(design, arm, 1.0)(design)
+        search = _Search(Z, design, np.column_stack([surprises, residuals]), cluster)
+        # The new term is a parent times a ramp. A term that was found can be a parent too.
+        tried = parents + [term for term in terms if len(term) < 3]
+        rating, term = max(search.best(parent, ramps) for parent in search.shortlist(tried, ramps))
+        # Chance gives the best of so many guesses a z² near 2·log(guesses). And in a large study,
+        # a term that is real may yet move the average by only a small part of its error.
+        guesses = len(tried) * len(ramps) * given.shape[1]
+        if rating < max(2 * np.log(guesses), np.sqrt(given.sum(0).min() / 2)):
+            break
+        for _ in range(2 * len(term)):  # move the ends of each ramp in turn
+            _, term = search.best(term[1:], _moved(Z, term[0]))
+        terms.append(term)
+    return terms
+
+
+def _first_guesses(Z: Array) -> tuple[list[_Ramp], list[_Term]]:
+    """Each column's wide ramp and some narrow ones; and the parents to multiply them by."""
+    wide: list[_Ramp] = []
+    narrow: list[_Ramp] = []
+    # A column with one value in nearly all rows, such as one school of 80, is too thin to bend.
+    common = np.ptp(np.percentile(Z, [3, 97], axis=0), axis=0) > 0
+    for c in np.flatnonzero(common).tolist():
+        knots = _knots(Z[:, c], [0, 3, 10, 30, 50, 70, 90, 97, 100])
+        tail = len(knots) // 4
+        wide.append((c, knots[tail], knots[-1 - tail]))
+        narrow += [(c, low, high) for low, high in pairwise(knots)]
+    parents = [[ramp] for ramp in wide]
+    if len(wide) < 15:  # few enough columns to try three at once
+        parents += map(list, combinations(wide, 2))
+    return sorted({*wide, *narrow}), parents
+
+
+def _moved(Z: Array, ramp: _Ramp) -> list[_Ramp]:
+    """The ramp, the same with either end moved, and each step along its column."""
+    c, low, high = ramp
+    knots = _knots(Z[:, c], range(0, 101, 2))
+    ends = [(low, high), *pairwise(knots)]
+    ends += [(knot, high) for knot in knots if knot < high]
+    ends += [(low, knot) for knot in knots if knot > low]
+    return [(c, start, end) for start, end in ends]
+
+
+def _knots(column: Array, percents: Sequence[int]) -> list[float]:
+    return np.unique(np.percentile(column, percents, method="lower")).tolist()
+
+
+class _Search:
+    """Rates new terms by z², the squared z-score of their slope in a least-squares regression."""
+
+    def __init__(self, Z: Array, design: Array, targets: Array, cluster: Array) -> None:
+        self.Z = Z
+        self.cluster = cluster
+        self.design = np.insert(design, 0, 1.0, axis=1)
+        gram = self.design.T @ self.design
+        self.solver = np.linalg.pinv(gram, rcond=1e-10, hermitian=True) @ self.design.T
+        self.left = self._unexplained(targets).T  # (k + 1, n): the arms, then the residuals
+        # Halfway between a row's own variance and the mean one: a rare arm fools either alone.
+        self.noise = (self.left**2 + self.left.var(1, keepdims=True)) / 2 + 1e-20
+
+    def _unexplained(self, columns: Array) -> Array:
+        return columns - self.design @ (self.solver @ columns)
+
+    def _rating(self, z2: Array) -> Array:
+        """z² of the arm that a term explains best, plus that of the residuals, within a limit."""
+        of_arm = z2[:-1].max(0)
+        return of_arm + np.minimum(z2[-1], 3 * of_arm)  # what moves no arm confounds nothing
+
+    def shortlist(self, parents: list[_Term], ramps: list[_Ramp]) -> list[_Term]:
+        """No parent, and the three that do best in a quick look which ignores the design."""
+        P = np.array([_heights(self.Z, parent).prod(1) for parent in parents])
+        H = _heights(self.Z, ramps)
+        sums = np.array([P * left @ H for left in self.left])
+        variances = np.array([P**2 * noise @ H**2 for noise in self.noise])
+        ratings = self._rating(sums**2 / (variances + 1e-100)).max(1)
+        return [[], *(parents[i] for i in np.argsort(-ratings)[:3])]
+
+    def best(self, parent: _Term, ramps: list[_Ramp]) -> tuple[float, _Term]:
+        """The parent times the ramp that suits it best, and the rating of that term."""
+        products = _heights(self.Z, parent).prod(1, keepdims=True) * _heights(self.Z, ramps)
+        new = self._unexplained(products)
+        z2 = (self.left @ new) ** 2 / (self.noise @ (new**2 + 1e-6))
+        i = self._rating(z2).argmax()
+        # Rows that are alike within a cluster add less than they seem to.
+        errors = self.left * new[:, i]
+        together = np.array([np.sum(np.bincount(self.cluster, row) ** 2) for row in errors])
+        worth = np.sum(errors**2, axis=1) / (together + 1e-100)
+        return float(self._rating(z2[:, i] * np.minimum(worth, 1))), [*parent, ramps[i]]
 
 
 # Intervals
@@ -549,7 +689,8 @@ def _join_repeats(table: Array, arm: Array, y: Array, cluster: Array) -> Array:
     # The chance that two rows share t and y. It is not below what the rounding of y allows.
     tie = _equal_pairs(distinct[:, -2:]) / (len(distinct) * (len(distinct) - 1) / 2)
     tie = max(tie, np.diff(np.unique(y)).min() / np.ptp(y) / 4)
-    if np.sum(copies > 1) * (1 - tie) < 10 * sharing_x * tie:
+    by_chance = sharing_x * tie / (1 - tie + 1e-12)
+    if np.sum(copies > 1) < 10 * (by_chance + np.sqrt(by_chance)):
         return cluster
     _warn(
         f"{len(rows) - len(distinct):,} of {len(rows):,} rows are exact repeats of another row, as "

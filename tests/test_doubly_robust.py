@@ -216,6 +216,45 @@ def test_idle_columns_do_not_spread_the_propensities_of_a_trial():
     assert np.mean(spreads) < 0.5
 
 
+RISKS = {
+    "a bend": lambda X: 2 * np.tanh(X[:, 0] ** 2 - 1),
+    "either, but not both": lambda X: np.where((X[:, 0] > 0.3) ^ (X[:, 1] > 0), 1.2, -1.2),
+    "three at once": lambda X: 1.5 * np.tanh(2 * X.prod(1)),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("risk", RISKS.values(), ids=RISKS)
+def test_propensities_that_bend_correct_a_placebo_where_a_line_cannot(risk):
+    bent, straight = [], []
+    for rng in map(np.random.default_rng, range(4)):
+        X = rng.normal(size=(1000, 3))
+        t = 1 * (rng.logistic(size=1000) < risk(X))
+        found = cross_fit(OLS2(), X, t=t, y=risk(X) + rng.normal(size=1000))
+        line = fit_propensity(found.Z, t, 1.0)(found.Z)
+        bent.append(found.average().value)
+        straight.append(replace(found, propensities=line).average().value)
+    assert abs(np.mean(bent)) < 0.15 and min(straight) > 0.7  # the mean's error is about 0.06
+
+
+def test_a_plain_trial_seldom_gets_a_term_even_if_whole_clusters_share_an_arm():
+    terms = []
+    for rng in map(np.random.default_rng, range(10)):
+        village = np.repeat(np.arange(40), 15)
+        X, t = rng.normal(size=(40, 4))[village], village % 2
+        y = rng.normal(size=40)[village] + rng.normal(size=600)
+        terms.append(len(cross_fit(OLS1(), X, t=t, y=y, clusters=village)._terms))
+    assert sum(terms) <= 1
+
+
+@few_rows
+@pytest.mark.parametrize("rule", [lambda X: abs(X[:, 0]) > 1, lambda X: X[:, 0] * X[:, 1] > 0])
+def test_an_arm_that_follows_from_a_bend_or_a_product_has_no_overlap(rule):
+    X, _, y = confounded(500)
+    found = cross_fit(OLS2(), X, t=rule(X), y=y)
+    assert min(found.unsupported(), found.unsupported(among="treated")) > 0.5
+
+
 def test_no_row_or_cluster_helps_to_predict_itself():
     X, t, y = confounded(100)
     twins = np.repeat(np.arange(100), 2)
@@ -306,6 +345,7 @@ def test_a_planted_difference_is_found_and_pays():
     assert holds(found.policy_gain(), 0.4) and found.policy_gain().low > 0  # E max(x, 0) = 0.4
 
 
+@pytest.mark.slow
 def test_a_placebo_seldom_shows_variation_or_gain():
     claims = []
     for seed in range(100):
@@ -449,6 +489,7 @@ def test_the_module_needs_just_the_files_that_its_docstring_lists(root, tmp_path
     assert ours == {tmp_path / name for name in ["doubly_robust.py", *listed]}
 
 
+@pytest.mark.slow
 def test_nsw_against_a_survey_recovers_the_trial_on_the_treated_only(public):
     public("nsw_mixtape.csv"), public("cps_mixtape.csv")
     X, t, y, columns = data.load_nsw()
