@@ -496,10 +496,11 @@ def _find_terms(Z: Array, arm: Array, residuals: Array, cluster: Array) -> list[
         # The new term is a parent times a ramp. A term that was found can be a parent too.
         tried = parents + [term for term in terms if len(term) < 3]
         rating, term = max(search.best(parent, ramps) for parent in search.shortlist(tried, ramps))
-        # Chance gives the best of so many guesses a z² near 2·log(guesses). And in a large study,
-        # a term that is real may yet move the average by only a small part of its error.
-        guesses = len(tried) * len(ramps) * given.shape[1]
-        if rating < max(2 * np.log(guesses), np.sqrt(given.sum(0).min() / 2)):
+        # Chance gives the best of many guesses a z² near 2·log(guesses). The first term must beat
+        # 20 times as many, so that a trial keeps none.
+        guesses = len(tried) * len(ramps) * given.shape[1] * (1 if terms else 20)
+        too_small = np.sqrt(given.sum(0).min() / 2)  # to move an average by much of its error
+        if rating < max(2 * np.log(guesses), too_small):
             break
         for _ in range(2 * len(term)):  # move the ends of each ramp in turn
             _, term = search.best(term[1:], _moved(Z, term[0]))
@@ -557,7 +558,7 @@ class _Search:
     def _rating(self, z2: Array) -> Array:
         """z² of the arm that a term explains best, plus that of the residuals, within a limit."""
         of_arm = z2[:-1].max(0)
-        return of_arm + np.minimum(z2[-1], 3 * of_arm)  # what moves no arm confounds nothing
+        return of_arm + np.minimum(z2[-1], 2 * of_arm)  # what moves no arm confounds nothing
 
     def shortlist(self, parents: list[_Term], ramps: list[_Ramp]) -> list[_Term]:
         """No parent, and the three that do best in a quick look which ignores the design."""

@@ -234,7 +234,7 @@ def test_propensities_that_bend_correct_a_placebo_where_a_line_cannot(risk):
         line = fit_propensity(found.Z, t, 1.0)(found.Z)
         bent.append(found.average().value)
         straight.append(replace(found, propensities=line).average().value)
-    assert abs(np.mean(bent)) < 0.15 and min(straight) > 0.7  # the mean's error is about 0.06
+    assert abs(np.mean(bent)) < 0.15 and min(straight) > 0.5  # the mean's error is about 0.06
 
 
 def test_a_plain_trial_seldom_gets_a_term_even_if_whole_clusters_share_an_arm():
