@@ -142,7 +142,8 @@ class CrossFit:
         j = arm_position(self.arms, arm)
         parts = self._mean_score(self._single[j], self._everyone)
         _warn_if_thin(parts, self._unsupported(self._single[j], self._everyone), "the data")
-        return self._within(_estimate(parts), 0, 1)
+        least = 0 if self.y.min() >= 0 else -np.inf
+        return _within(_estimate(parts), least, self._reach)
 
     def average(self, *, T0: Any = None, T1: Any = None, among: str = "all") -> Estimate:
         """The mean of Γ_T1 - Γ_T0, over "all" rows or the "treated", who got T1."""
@@ -250,7 +251,7 @@ class CrossFit:
             gains.append(_estimate(parts, one_sided=True, least_se=float(expected)))
         least = min(gains, key=lambda gain: gain.value)
         worst = least._replace(low=min(g.low for g in gains), p=max(g.p for g in gains))
-        return self._within(worst, -1, 1)
+        return _within(worst, -self._reach, self._reach)
 
     def robustness(self, *, T0: Any = None, T1: Any = None, among: str = "all") -> Robustness:
         """The share c of both outcome and arm that a confounder must explain to erase the average.
@@ -288,13 +289,18 @@ class CrossFit:
         """Row j is the contrast that counts arm j alone."""
         return np.eye(len(self.arms))
 
+    @property
+    def _reach(self) -> float:
+        """If y is 0 or 1, no mean and no difference of means can pass 1."""
+        return 1 if np.isin(self.y, [0, 1]).all() else np.inf
+
     def _average(self, j0: int, j1: int, among: str, rows: Array, name: str) -> Estimate:
         contrast = self._single[j1] - self._single[j0]
         treated = _treated_arm(among, j1)
         pooled = rows & np.isin(self.arm, [j0, j1])
         parts = self._mean_score(contrast, rows, treated, pooled)
         _warn_if_thin(parts, self._unsupported(contrast, rows, treated), name)
-        return self._within(_estimate(parts), -1, 1)
+        return _within(_estimate(parts), -self._reach, self._reach)
 
     def _mean_score(
         self, contrast: Array, rows: Array, treated: int | None = None, pooled: Array = None
@@ -357,13 +363,6 @@ class CrossFit:
         shares = np.array([self._unsupported(arm, self._everyone) for arm in self._single])
         judged = np.flatnonzero(shares <= POOR_OVERLAP)
         return judged if len(judged) > 1 else np.arange(len(self.arms))
-
-    def _within(self, found: Estimate, low: float, high: float) -> Estimate:
-        """If y is 0 or 1, the figure is a chance or a difference of two, and has these limits."""
-        if not np.isin(self.y, [0, 1]).all():
-            return found
-        value, low, high = np.clip([found.value, found.low, found.high], low, high).tolist()
-        return found._replace(value=value, low=low, high=high)
 
     def _pair(self, T0: Any, T1: Any) -> tuple[int, int]:
         wanted = "T0 and T1 must name two of the arms"
@@ -640,6 +639,11 @@ def _estimate(
     above = float(np.interp(value / se, t, tail)) if se else 0.5 - 0.5 * np.sign(value)
     p = above if one_sided else 2 * min(above, 1 - above)
     return Estimate(value, se, value - margin, value + margin, float(np.clip(p, 0, 1)))
+
+
+def _within(found: Estimate, least: float, most: float) -> Estimate:
+    value, low, high = np.clip([found.value, found.low, found.high], least, most).tolist()
+    return found._replace(value=value, low=low, high=high)
 
 
 def _student_tail(df: float) -> tuple[Array, Array]:

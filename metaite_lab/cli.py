@@ -45,15 +45,20 @@ def _parser() -> argparse.ArgumentParser:
     add = command("estimate", "estimate effects from your own file, and check them")
     add("file", type=Path, metavar="FILE", help="a table of text, such as a CSV, with a header")
     add("--treatment", required=True, metavar="COLUMN", help="the arm that each row received")
-    add("--outcome", required=True, metavar="COLUMN", help="numbers, or yes and no")
+    add("--outcome", required=True, metavar="COLUMN", help="numbers, or two words, as yes and no")
     add("--out", required=True, **out)
     columns: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
     add("--drop", **columns, help="identifiers, and all that was measured after treatment")
     add("--covariates", **columns, help="use only these columns (default: all that are left)")
     add("--categorical", **columns, help="read these as categories, even if they look like numbers")
-    add("--skip-incomplete", action="store_true", help="leave out rows with no arm or no outcome")
+    add(
+        "--skip-incomplete",
+        action="store_true",
+        help="leave out rows with no arm, outcome or cluster",
+    )
     add("--by", **columns, help="give the average effect in each group of these columns")
     add("--cluster", metavar="COLUMN", help="rows that share its value are not independent")
+    add("--randomized", action="store_true", help="one lottery gave all rows their arms")
     add("--control", metavar="ARM", help="the arm to compare with (default: the first, sorted)")
     add("--minimize", action="store_true", help="recommend the arm with the lowest outcome")
     add("--model", default="MetaGP", metavar="NAME", help="default: MetaGP, with row intervals")

@@ -6,17 +6,23 @@ import re
 import numpy as np
 import pytest
 from pytest import approx
+from scipy import stats
 from small_table import HEADER, added, people, text
 
-from baselines import OLS1
+from baselines import OLS1, OLS2
+from doubly_robust import Estimate
 from metaite_lab._models import MODELS
 from metaite_lab.cli import main
 from metaite_lab.commands import _estimate
+from metaite_lab.commands._groups import equality_p
 
 
 @pytest.fixture
 def run(tmp_path, capsys, monkeypatch):
     """Run the command on some content. Returns the rows of effects.csv, and all that it said."""
+
+    def keep_panels(figure, path):
+        command.panels = {ax.get_title("left"): ax for ax in figure.axes}
 
     def command(content, *options, draw=False):
         (tmp_path / "in.csv").write_bytes(content.encode() if isinstance(content, str) else content)
@@ -24,7 +30,7 @@ def run(tmp_path, capsys, monkeypatch):
         arguments += ["--treatment", "arm", "--outcome", "result", "--model", "OLS2", *options]
         with monkeypatch.context() as patch:
             if not draw:
-                patch.setattr(_estimate.plots, "save", lambda *_: None)
+                patch.setattr(_estimate.plots, "save", keep_panels)
             status, said = main(arguments), capsys.readouterr()
         if status:
             assert len(said.err.splitlines()) == 1
@@ -86,6 +92,7 @@ def test_a_bad_option_gets_one_message(run, options, cause):
     assert rows is None and cause in said
 
 
+@pytest.mark.slow
 def test_the_default_model_writes_intervals_beside_the_inputs_columns(run, tmp_path):
     rows, said = run(text(), "--model", "metagp", draw=True)
     names = ["outcome[control]", "outcome[drug]", "effect[drug]", "low[drug]", "high[drug]"]
@@ -158,16 +165,18 @@ def test_a_confounded_effect_is_recovered_and_one_arm_advised(run, summary, rng)
         value, low, high, _ = found["doubly robust", "1", among]
         assert low < 1 < high < low + 0.4 and found["model", "1", among][0] == approx(1, abs=0.2)
     assert 0.2 < found["robustness value", "1", "all"][0] < 0.5
-    assert "'1' raises" in said and "Give '1' to all" in said and share(rows, "clear") > 0.95
+    assert "'1' raises" in said and "'1' has a higher outcome than each" in said
+    assert "Give" not in said and "0.00 to 0.00" not in said and share(rows, "clear") > 0.95
     assert said.index("1. Does") < said.index("2. Does") < said.index("3. Is") < said.index("4. H")
-    assert "Give '0' to all" in run(table(x=x, arm=arm, result=y), "--minimize")[1]
+    assert "'0' has a lower outcome" in run(table(x=x, arm=arm, result=y), "--minimize")[1]
 
 
 def test_a_placebo_gets_no_variation_no_winner_and_no_clear_row(run, rng):
     x, z, noise = rng.normal(size=(3, 300))
     rows, said = run(table(x=x, z=z, arm=["a", "b"] * 150, result=x + noise))
     assert "no variation found" in said and "no clear winner" in said
-    assert share(rows, "clear") < 0.05 and share(rows, "supported") == 1
+    assert share(rows, "clear") == 0 and share(rows, "supported") == 1
+    assert "exploratory" not in said and "none to overturn" in said
 
 
 def test_a_planted_difference_is_named_and_worth_following(run, summary, rng):
@@ -184,7 +193,10 @@ def test_a_planted_difference_is_named_and_worth_following(run, summary, rng):
 
     said = run(content, "--by", "sex", "z")[1]
     assert "exploratory" not in said and "sex=f is above sex=m" in said
-    assert said.count("is above") == 1
+    assert said.count("is above") == 1 and "By z: no clear difference between the groups" in said
+    spread, _, _, p = summary()["group difference", "10", "sex"]
+    assert spread == approx(3, abs=0.4) and p < 1e-6
+    assert summary()["group difference", "7", "sex"][3] > 0.05
     for label, truth in [("f", 2), ("m", -1)]:
         assert summary()["doubly robust", "10", f"sex={label}"][0] == approx(truth, abs=0.3)
 
@@ -212,6 +224,141 @@ def test_rows_beyond_an_arm_in_the_middle_or_beyond_the_data_are_unsupported(run
         content = table(age=age, arm=given, result=rng.normal(size=400))
         rows, _ = run(content, "--predict", str(tmp_path / "new.csv"))
         assert [row[-1] for row in rows[1:]] == expected.split()
+
+
+def test_a_trial_gets_means_and_a_risk_ratio_and_no_talk_of_confounders(run, summary, rng):
+    x, arm = rng.normal(size=2000), rng.integers(2, size=2000)
+    y = 1 * (rng.random(2000) < 0.2 + 0.1 * arm)
+    _, said = run(table(x=x, arm=arm, result=y), "--randomized")
+    assert "confounder" not in said and "the treated" not in said and "Warning" not in said
+    assert not any("Overlap" in title for title in run.panels)
+    means = [y[arm == j].mean() for j in (0, 1)]
+    assert [summary()["mean", j, "all"][0] for j in "01"] == approx(means, abs=0.003)
+    ratio, low, high, _ = summary()["ratio", "1", "all"]
+    assert ratio == approx(means[1] / means[0], abs=0.02) and low < 1.5 < high
+    assert f"{ratio:.2f} ({low:.2f} to {high:.2f})" in said
+    assert "too few events" in run(table(x=x, arm=arm, result=y * arm))[1]
+
+
+def test_arms_that_no_lottery_gave_are_not_taken_on_trust(run, rng):
+    age = rng.normal(size=500)
+    content = table(age=age, arm=1 * (rng.logistic(size=500) < age), result=age**2)
+    assert "'age' differs between the arms far more" in run(content, "--randomized")[1]
+
+
+def test_no_covariates_give_welchs_comparison(run, summary, rng, tmp_path):
+    arm, sex = np.repeat([0, 1], 60), np.tile(["f", "m"], 60)
+    y = arm * (sex == "f") * 2 + rng.normal(size=120)
+    (tmp_path / "new.csv").write_text("name\nA\nB\n")
+    options = ["--model", "MetaGP", "--drop", "sex", "--by", "sex"]
+    content = table(sex=sex, arm=arm, result=y)
+    rows, said = run(content, *options, "--predict", str(tmp_path / "new.csv"), draw=True)
+    welch = stats.ttest_ind(y[60:], y[:60], equal_var=False)
+    _, low, high, _ = summary()["doubly robust", "1", "all"]
+    assert (low, high) == approx(welch.confidence_interval(), abs=0.003)
+    assert effects(rows) == approx([y[60:].mean() - y[:60].mean()] * 2)
+    assert "sex=f is above sex=m" in said and "given at random" in said and "3. Is" not in said
+
+
+def test_a_small_arm_with_one_buyer_shows_no_effect(run, summary, rng):
+    arm = np.repeat([0, 1], [1400, 100])
+    y = np.zeros(1500)
+    y[:50], y[-1] = rng.lognormal(4, 0.8, 50), 30
+    rows, said = run(table(x=rng.normal(size=1500), arm=arm, result=y))
+    assert "no clear effect" in said and share(rows, "clear") == 0
+    assert summary()["mean", "1", "all"][1] == 0  # nobody spends less than nothing
+
+
+def test_repeated_rows_are_named_and_prove_nothing(run, rng):
+    x, noise = np.tile(rng.normal(size=(2, 150)), 3)
+    rows, said = run(table(x=x, arm=[0, 1] * 225, result=x + noise), "--model", "KNN")
+    assert "300 of 450 rows are exact repeats" in said and "150 clusters" in said
+    assert "no clear effect" in said and "no variation" in said and share(rows, "clear") == 0
+
+
+def test_an_arm_given_only_at_both_ends_cannot_be_judged(run, summary, rng):
+    x, noise = rng.normal(size=(2, 500))
+    rows, said = run(table(x=x, arm=1 * (abs(x) > 1), result=x**2 + noise))
+    assert "'1' cannot be judged" in said and share(rows, "clear") == 0
+    assert share(rows, "supported") < 0.15
+    assert {figure for (figure, *_), cells in summary().items() if cells[1]} == {"naive"}
+    assert len(run.panels["Overlap: poor"].get_yticks()) == 1
+
+
+def test_one_fluke_among_many_arms_is_no_finding(run, summary, rng):
+    x, arm, noise = rng.normal(size=420), np.arange(420) % 7, rng.normal(size=420)
+    noise -= (np.bincount(arm, noise) / 60)[arm]
+    rows, said = run(table(x=x, arm=arm, result=noise + 0.38 * (arm == 3)))
+    assert 0.05 / 6 < summary()["doubly robust", "3", "all"][3] < 0.05
+    assert "raises" not in said and "too weak for the number of tests" in said
+    assert share(rows, "clear") == 0
+    assert sum("borne out" in title for title in run.panels) == 1
+
+
+def test_a_group_without_overlap_has_no_interval_and_is_drawn_so(run, summary, rng):
+    region = np.repeat(["east", "north", "west"], [80, 460, 460])
+    arm = np.r_[1, 1, np.zeros(78, int), np.arange(920) % 2]
+    run(table(region=region, arm=arm, result=rng.normal(size=1000)), "--by", "region")
+    assert summary()["doubly robust", "1", "region=east"][1:] == [None] * 3
+    assert None not in summary()["doubly robust", "1", "region=west"]
+    drawn = run.panels["By region: no clear difference"].get_legend_handles_labels()[1]
+    assert drawn == ["unsupported", "'1'", "'1'"]
+
+
+def test_a_niche_arm_that_nobody_is_advised_leaves_the_gain_to_be_judged(run, summary, rng):
+    x, z, noise = rng.normal(size=(3, 900))
+    arm = np.where((z > 1) & (rng.random(900) < 0.3), "niche", rng.choice(["A", "B"], 900))
+    y = 2 * x * (arm == "B") - 9 * (arm == "niche") + noise
+    assert "leaves out 'niche'" in run(table(x=x, z=z, arm=arm, result=y))[1]
+    (gain,) = (cells for key, cells in summary().items() if key[0] == "policy gain")
+    assert 0.5 < gain[1] < 0.8 < gain[2]  # E max(2x, 0) = 0.8
+
+
+def test_the_top_fifth_is_judged_on_unseen_rows(run, summary, rng):
+    X, arm, noise = rng.normal(size=(30, 600)), np.arange(600) % 2, rng.normal(size=600)
+    columns = {f"x{j}": x for j, x in enumerate(X)}
+    rows, said = run(table(**columns, arm=arm, result=noise))
+    value, low, high, _ = summary()["top fifth", "1", "all"]
+    assert low < 0 < high < np.sort(effects(rows))[-120:].mean() and f"{value:.2f} (" in said
+    for flags, sign in [([], 1), (["--minimize"], -1)]:
+        run(table(x=X[0], arm=arm, result=arm * X[0] + noise), *flags)
+        _, low, high, _ = summary()["top fifth", "1", "all"]
+        assert low < sign * 1.4 < high  # the mean of a normal's top fifth
+
+
+def test_a_site_is_rated_alike_as_categories_and_as_a_number(run, rng):
+    site = rng.integers(8, size=1500)
+    arm = 1 * (rng.random(1500) < 0.15 + 0.1 * site)
+    content = table(site=site, arm=arm, result=site / 2 + arm + rng.normal(size=1500))
+    reports = [run(content)[1], run(content, "--categorical", "site")[1]]
+    number, categories = (float(re.search(r"site, rates (\S+)%", said)[1]) for said in reports)
+    assert categories == approx(number, abs=1)
+
+
+@pytest.mark.parametrize("values", [[0, 3], [0, 1, 2], [1, 1, 1], [0, 2, 1, 5], range(9)])
+def test_groups_are_compared_by_chi_squared(values):
+    estimates = [Estimate(v, 1, v - 1.96, v + 1.96, 1) for v in values]
+    expected = stats.chi2.sf(len(values) * np.var(values), len(values) - 1)
+    assert equality_p(estimates) == approx(expected)
+
+
+class Overconfident(OLS2):
+    """Claims to know each effect, and their average, to ±0.001."""
+
+    def effect_interval(self, X, **pair):
+        return self.effect(X, **pair) - 1e-3, self.effect(X, **pair) + 1e-3
+
+    def ate_interval(self, X, **pair):
+        return self.ate(X, **pair) - 1e-3, self.ate(X, **pair) + 1e-3
+
+
+def test_a_model_that_is_too_sure_is_held_to_the_checks(run, summary, rng, monkeypatch):
+    monkeypatch.setitem(MODELS, "Overconfident", Overconfident)
+    x, noise = rng.normal(size=(2, 200))
+    content = table(x=x, arm=[0, 1] * 100, result=x + noise)
+    rows, said = run(content, "--model", "Overconfident")
+    _, low, high, _ = summary()["model", "1", "all"]
+    assert high - low > 0.4 and "far surer" in said and share(rows, "clear") == 0
 
 
 class WithIntervals(OLS1):
@@ -266,6 +413,7 @@ def test_a_negative_count_is_absent_or_explained(run, rng):
     assert (f"{negative} rows have a predicted outcome below 0" in said) == (negative > 0)
 
 
+@pytest.mark.slow
 def test_actg175_intervals_hold_the_trials_differences(run, summary, public):
     late = ["pidnum", "treat", "offtrt", "cd496", "r", "cd820", "cens", "days"]
     options = ["--treatment", "arms", "--outcome", "cd420", "--drop", *late]
@@ -275,6 +423,7 @@ def test_actg175_intervals_hold_the_trials_differences(run, summary, public):
         assert low < mean - 336.1 < high < low + 40
 
 
+@pytest.mark.slow
 def test_wild_outcomes_draw_one_plain_warning_and_leave_the_model_its_decimals(run, rng, recwarn):
     x, arm = rng.normal(size=200).round(2), np.arange(200) % 2
     y = (x + 1.5 * arm + rng.normal(0, 0.1, 200)).round(2)

@@ -1,8 +1,8 @@
-"""The report of `metaite estimate`: four questions, answered in plain words."""
+"""The report of `metaite estimate`: up to four questions, answered in plain words."""
 
 import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,221 +10,334 @@ import numpy as np
 
 from doubly_robust import Estimate
 from metaite_lab._tables import aligned
-from metaite_lab.commands._checks import AMONG, Checks, Comparison
+from metaite_lab.commands._checks import (
+    AMONG,
+    Checks,
+    Comparison,
+    Groups,
+    arm_means,
+    is_binary,
+    is_point,
+)
 from metaite_lab.commands._effects import Effects
 from metaite_lab.reader import Study
 
 _ROWS = {"all": "all rows", "treated": "the treated"}
-_CAUSAL = (
-    "These are causal only if the columns used were fixed before treatment, hold all that drives "
-    "both arm and outcome, and every kind of person could have had every arm."
-)
 
 
-def _say(text: str, indent: int = 3) -> str:
+def say(text: str, indent: int = 3) -> str:
     return textwrap.fill(text, 100, initial_indent=" " * indent, subsequent_indent=" " * indent)
 
 
-def _table(rows: list[list[str]], indent: int = 3) -> str:
-    return textwrap.indent(aligned(rows), " " * indent)
+def _table(rows: list[list[str]], indent: int = 5) -> str:
+    return "\n".join(" " * indent + line.rstrip() for line in aligned(rows).splitlines())
 
 
 def _p(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
 
 
+def _failed(p: float) -> str:
+    """The p of a test that found nothing."""
+    return f"({_p(p)}, too weak for the number of tests)" if p < 0.05 else f"({_p(p)})"
+
+
+def _number(value: float, decimals: int) -> str:
+    return f"{round(value, decimals) + 0.0:,.{decimals}f}"  # adding 0.0 turns -0.0 into 0.0
+
+
 @dataclass
 class Report:
-    d: Study
-    outcome: str
+    study: Study
     effects: Effects
     maximize: bool
+    randomized: bool
 
     def checked(self, checks: Checks) -> str:
-        parts = [self._works(checks), self._varies(checks), self._choice(checks)]
-        parts += [self._confounding(checks), self._closing(checks)]
+        parts = [self._works(checks)]
+        if self.study.labels:
+            parts += [self._varies(checks), self._choice(checks)]
+        elif self.study.groups:
+            parts.append(self._varies(checks))
+        if not checks.known_chances:
+            parts.append(self._confounding(checks))
+        parts.append(self._closing(checks))
         return "\n\n".join("\n".join(part) for part in parts)
 
     def unchecked(self, why: str) -> str:
-        d = self.d
-        rows = [["arm", "naive", "model"]]
+        means = arm_means(self.study)
+        control = self.study.control
+        rows = [["arm", "plain mean", "naive", "model"]]
+        rows.append([self._arm(control), self._number(means[control]), "", ""])
         for arm, averages in self.effects.averages.items():
-            naive = d.y[d.t == arm].mean() - d.y[d.t == d.control].mean()
-            rows.append([self._arm(arm), self._number(naive), self._figure(averages["all"])])
+            plain = map(self._number, [means[arm], means[arm] - means[control]])
+            rows.append([self._arm(arm), *plain, self._figure(averages["all"], lacking="")])
         warning = (
             f"Warning: nothing here could be checked. {why} So no row is marked clear or "
             "supported, and any interval assumes independent rows."
         )
-        return "\n".join([self._heading(), _table(rows), _say(warning, 0), *self._closing(None)])
+        return "\n".join([self._heading(), _table(rows, 3), say(warning, 0), *self._closing(None)])
 
-    def _arm(self, arm: int) -> str:
-        return repr(self.d.arms[arm])
-
-    @cached_property
-    def _decimals(self) -> int:
-        """Enough to show the standard error of a mean of all rows."""
-        low, high = np.percentile(self.d.y, [5, 95])
-        spread = min(self.d.y.std(), high - low or np.inf)  # a few wild values inflate the first
-        noise = spread / math.sqrt(len(self.d.y)) or 1.0
-        return max(0, -math.floor(math.log10(noise / 3)))
-
-    def _number(self, value: float) -> str:
-        return f"{round(value, self._decimals) + 0.0:,.{self._decimals}f}"
-
-    def _figure(self, e: Estimate) -> str:
-        if math.isnan(e.low):
-            return self._number(e.value)
-        return f"{self._number(e.value)} ({self._number(e.low)} to {self._number(e.high)})"
-
-    def _heading(self) -> str:
-        control = self._arm(self.d.control)
-        return f"Average effect on {self.outcome!r} against {control}, with 95% intervals:"
+    # 1. The averages
 
     def _works(self, checks: Checks) -> Iterator[str]:
         yield "1. Does each arm work?"
-        rows = [["arm, among", "doubly robust", "model", "naive"]]
         for c in checks.comparisons:
-            yield _say(self._verdict(c))
-            for among in sorted(AMONG, key=lambda among: among != c.among):
-                figures = [c.averages[among], self.effects.averages[c.arm][among]]
-                cells = [self._figure(figure) for figure in figures]
-                if among in c.unsupported:
-                    cells = [f"unsupported: {self._number(figure.value)}" for figure in figures]
-                name = f"{self._arm(c.arm)}, {_ROWS[among]}"
-                rows.append([name, *cells, self._number(c.naive.value)])
-        yield _say(self._heading())
-        yield _table(rows, indent=5)
+            yield say(self._verdict(c))
+        yield say(self._heading())
+        if self.study.labels:
+            header = ["arm" if self.randomized else "arm, among", "doubly robust", "model", "naive"]
+            yield _table([header, *(row for c in checks.comparisons for row in self._averages(c))])
+        else:
+            yield _table([[self._arm(c.arm), self._figure(c.naive)] for c in checks.comparisons])
+        yield say("If all rows got one arm:")
+        yield _table(self._means(checks))
 
     def _verdict(self, c: Comparison) -> str:
-        arm, average = self._arm(c.arm), c.averages[c.among]
-        verb = "raises" if average.value > 0 else "lowers"
-        if average.low <= 0 <= average.high:
-            verb = "has no clear effect on"
-        verdict = f"{arm} {verb} {self.outcome!r}"
-        if not c.unsupported:
-            return f"{verdict}."
-        columns = ", ".join(
-            f"{name} ({abs(before):.1f}; {abs(after):.1f} once weighted)"
-            for name, (before, after) in c.differing.items()
-        )
-        differ = f"The arms differ most, in standard deviations, in {columns}."
-        if c.among in c.unsupported:
+        arm = self._arm(c.arm)
+        average = c.averages[c.among]
+        if not c.judged:
             return (
                 f"{arm} cannot be judged: overlap is poor, and {c.unsupported[c.among]:.0%} even "
-                f"of the treated are unlike any control. {differ}"
+                f"of the treated are unlike any control. {self._imbalance(c)}"
             )
+        verb = "raises" if average.value > 0 else "lowers"
+        verdict = f"{arm} {verb if c.works else 'has no clear effect on'} {self.study.outcome!r}"
+        if average.p < 0.05 and not c.works:
+            verdict += f" {_failed(average.p)}"
+        if not c.unsupported:
+            return f"{verdict}."
         if c.among == "all":
-            return f"{verdict}. Many of the treated are unlike any control. {differ}"
+            return f"{verdict}. Many of the treated are unlike any control. {self._imbalance(c)}"
         return (
             f"On the treated, {verdict}: {self._figure(average)}. Over all rows it cannot be "
             f"judged: overlap is poor, and {c.unsupported['all']:.0%} of rows are of a kind that "
-            f"almost never got one of the two arms. {differ}"
+            f"almost never got one of the two arms. {self._imbalance(c)}"
         )
+
+    def _imbalance(self, c: Comparison) -> str:
+        gaps = sorted(c.balance.items(), key=lambda item: -abs(item[1][0]))
+        columns = [
+            f"{name} ({abs(before):.1f}; {abs(after):.1f} once weighted)"
+            for name, (before, after) in gaps[:3]
+            if abs(before) > 0.25
+        ]
+        if not columns:
+            return "The arms differ in a bend or a mix of the columns, and not in their means."
+        return f"The arms differ most, in standard deviations, in {', '.join(columns)}."
+
+    def _averages(self, c: Comparison) -> Iterator[list[str]]:
+        shown = ["all"] if self.randomized else sorted(AMONG, key=lambda among: among != c.among)
+        for among in shown:
+            name = self._arm(c.arm) if self.randomized else f"{self._arm(c.arm)}, {_ROWS[among]}"
+            lacking = "unsupported: " if among in c.unsupported else ""
+            model = self._figure(self.effects.averages[c.arm][among], lacking)
+            yield [name, self._figure(c.averages[among]), model, self._number(c.naive.value)]
+
+    def _means(self, checks: Checks) -> list[list[str]]:
+        rows = [["arm", "mean outcome"]]
+        rows += [[self._arm(arm), self._figure(mean)] for arm, mean in enumerate(checks.means)]
+        if is_binary(self.study):
+            ratios = ["risk ratio"] + [""] * len(checks.means)
+            for c in checks.comparisons:
+                ratios[1 + c.arm] = (
+                    self._figure(c.ratio, decimals=2) if c.ratio else "too few events"
+                )
+            rows = [[*row, ratio] for row, ratio in zip(rows, ratios, strict=True)]
+        return rows
+
+    # 2. Variation
 
     def _varies(self, checks: Checks) -> Iterator[str]:
         yield "2. Does the effect differ between rows, and for whom?"
         for c in checks.comparisons:
-            test = c.heterogeneity
-            if c.varies:
-                said = f"yes. Unseen outcomes bear the model out ({_p(test.p)})."
-            elif c.apart:
-                said = f"yes between groups, though the model does not rank rows ({_p(test.p)})."
-            elif test.p < 0.05:
-                said = f"no variation found ({_p(test.p)}, too weak with several arms tested)."
-            elif test.se:
-                said = f"no variation found ({_p(test.p)})."
+            yield say(f"{self._arm(c.arm)}: {self._variation(c)}")
+            if c.groups and not self.study.groups:
+                yield from self._exploratory(c)
             else:
-                said = "no variation found: this model gives every row the same effect."
-            yield from self._groups(c, f"{self._arm(c.arm)}: {said}")
+                for column, groups in c.groups.items():
+                    yield from self._by(c, column, groups)
+        top = [
+            [self._whom(c), self._figure(c.top_fifth)] for c in checks.comparisons if c.top_fifth
+        ]
+        if top:
+            yield say(
+                "The effect in the top fifth by predicted benefit, on unseen rows (effects.csv may "
+                "promise more):"
+            )
+            yield _table(top)
 
-    def _groups(self, c: Comparison, verdict: str) -> Iterator[str]:
-        rows = " among the treated" if c.among == "treated" else ""
-        if not c.groups:
-            yield _say(verdict)
-        elif self.d.groups:
-            yield _say(f"{verdict} By group{rows}:")
-            table = [
-                [f"{column}={label}", self._figure(e)]
-                for column, estimates in c.groups.items()
-                for label, e in estimates.items()
-            ]
-            yield _table(table or [["no group has both arms"]], indent=5)
-            for column, (highest, lowest) in c.apart.items():
-                yield _say(f"{column}={highest} is above {column}={lowest}, beyond noise.", 5)
-        elif c.varies:
-            yield _say(f"{verdict} Most{rows} by (exploratory):")
-            for column, estimates in c.groups.items():
-                halves = [f"{self._figure(e)} if {label}" for label, e in estimates.items()]
-                yield _say(f"{column}: {'; '.join(halves)}", indent=5)
+    def _variation(self, c: Comparison) -> str:
+        p = c.heterogeneity.p
+        apart = any(groups.differ for groups in c.groups.values())
+        if c.varies:
+            said = f"yes. Unseen outcomes bear out the ranking ({_p(p)})."
+            if c.groups and not self.study.groups:
+                said += f" Most{self._treated(c)} by (exploratory):"
+            return said
+        if apart:
+            return "yes between groups, though the model's ranking of rows is not borne out."
+        if not c.judged:
+            return "with overlap this poor, it cannot be judged."
+        if not c.heterogeneity.se:
+            return "no variation found: this model gives every row the same effect."
+        return f"no variation found in the model's ranking of rows {_failed(p)}."
+
+    def _exploratory(self, c: Comparison) -> Iterator[str]:
+        for column, groups in c.groups.items():
+            halves = [f"{self._figure(e)} if {label}" for label, e in groups.effects.items()]
+            yield say(f"{column}: {'; '.join(halves)}", indent=5)
+
+    def _by(self, c: Comparison, column: str, groups: Groups) -> Iterator[str]:
+        if len(groups.ranked) < 2:
+            verdict = "too few groups have both arms and overlap to be compared"
+        elif groups.differ:
+            lowest, *_, highest = groups.ranked
+            verdict = f"the groups differ ({_p(groups.p)}); "
+            verdict += f"{column}={highest} is above {column}={lowest}"
         else:
-            yield _say(f"{verdict} If any, it may follow {', '.join(c.groups)} (exploratory).")
+            verdict = f"no clear difference between the groups {_failed(groups.p)}"
+        yield say(f"By {column}{self._treated(c)}: {verdict}.", indent=5)
+        if groups.effects:
+            rows = [[f"{column}={label}", self._figure(e)] for label, e in groups.effects.items()]
+            yield _table(rows, indent=7)
+
+    # 3. The choice of arm
 
     def _choice(self, checks: Checks) -> Iterator[str]:
         yield "3. Is it worth choosing row by row?"
-        best, *close = map(self._arm, checks.contenders)
-        gain = f"the recommendations gain {self._figure(checks.gain)} over the best single arm"
-        if checks.poor_overlap:
-            yield _say("With overlap this poor, neither that nor one arm for all can be judged.")
-        elif checks.gain.low > 0:
-            yield _say(f"Yes. On unseen rows, {gain}, {best}.")
-        elif close:
-            yield _say(
-                f"No gain is shown: {gain}. There is no clear winner: {best} does best, but "
-                f"within noise of {', '.join(close)}."
-            )
+        choice = checks.choice
+        if is_point(choice.gain):
+            yield say("With overlap this poor, neither that nor one arm for all can be judged.")
+            return
+        best, *close = choice.contenders
+        gain = f"the recommendations gain {self._figure(choice.gain)} over the best single arm"
+        if choice.pays:
+            said = f"Yes. On unseen rows, {gain}, {self._arm(best)}."
+        elif round(choice.gain.value, self._decimals) == 0:
+            said = "No gain is shown."
         else:
-            yield _say(f"No gain is shown: {gain}. Give {best} to all; it beats each other arm.")
+            said = f"No gain is shown: {gain}."
+        if close and not choice.pays:
+            said += f" There is no clear winner: {self._arm(best)} does best, but within noise of "
+            said += f"{self._arms(close)}."
+        elif not choice.pays:
+            side = "higher" if self.maximize else "lower"
+            said += f" On average, {self._arm(best)} has a {side} outcome than each other arm."
+        if choice.set_aside:
+            said += f" That leaves out {self._arms(choice.set_aside)}, for lack of overlap."
+        yield say(said)
+
+    # 4. Hidden confounders
 
     def _confounding(self, checks: Checks) -> Iterator[str]:
         yield "4. How strong a hidden confounder would overturn this?"
-        yield _say(
+        working = [c for c in checks.comparisons if c.works]
+        if not working:
+            yield say("No average effect is shown, so there is none to overturn.")
+            return
+        yield say(
             "To erase the effect, it must explain this share of what is left of arm and outcome:"
         )
-        for c in checks.comparisons:
+        for c in working:
             value, column, strength = c.robustness
-            said = f"{value:.1%}" + (" on the treated" if c.among == "treated" else "")
-            if c.among in c.unsupported:
-                said = "none is needed, as overlap is poor"
-            elif c.averages[c.among].p >= 0.05:
-                said += ", for an effect that is within noise already"
             beside = f"The strongest column, {column}, rates {strength:.1%}."
-            yield _say(f"{self._arm(c.arm)}: {said}. {beside}", indent=5)
+            if round(strength, 3) == 0:
+                beside = "No column rates even 0.1%."
+            yield say(f"{self._arm(c.arm)}: {value:.1%}{self._treated(c)}. {beside}", indent=5)
+
+    # The rows, and what to keep in mind
 
     def _closing(self, checks: Checks | None) -> Iterator[str]:
-        d, effects = self.d, self.effects
-        counts = np.bincount(effects.recommended, minlength=len(d.arms))
-        given = ", ".join(f"{self._arm(arm)} for {count:,}" for arm, count in enumerate(counts))
+        effects = self.effects
+        counts = np.bincount(effects.recommended)
+        given = ", ".join(f"{self._arm(arm)} for {n:,}" for arm, n in enumerate(counts) if n)
         aim = "highest outcome (--minimize turns this round)" if self.maximize else "lowest outcome"
-        yield _say(
-            f"Recommended in {d.rows.path.name}, for the {aim}: {given}. Of these rows, "
+        yield say(
+            f"Recommended in {self.study.rows.path.name}, for the {aim}: {given}. Of these rows, "
             f"{effects.clear.sum():,} are clear and {effects.supported.sum():,} supported.",
             indent=0,
         )
-        for note in self._notes(checks):
-            yield _say(f"Note: {note}", indent=0)
-        yield _say(_CAUSAL, indent=0)
+        notes = [*(self._notes_on_checks(checks) if checks else []), *self._notes_on_outcomes()]
+        for note in notes:
+            yield say(f"Note: {note}", indent=0)
+        yield say(f"These are causal only if {self._assumption()}.", indent=0)
 
-    def _notes(self, checks: Checks | None) -> Iterator[str]:
-        d, effects = self.d, self.effects
-        for c in checks.comparisons if checks else []:
+    def _assumption(self) -> str:
+        if not self.study.labels:
+            return "the arms were given at random: there is no covariate to adjust for"
+        if self.randomized:
+            return "one lottery gave all rows their arms, and the columns used were fixed before it"
+        return (
+            "the columns used were fixed before treatment, hold all that drives both arm and "
+            "outcome, and every kind of person could have had every arm"
+        )
+
+    def _notes_on_checks(self, checks: Checks) -> Iterator[str]:
+        for c in checks.comparisons:
             if c.notes:
                 more = f" And {len(c.notes) - 2} more like these." if len(c.notes) > 2 else ""
                 yield f"{self._arm(c.arm)}: {' '.join(c.notes[:2])}{more}"
-        if checks and d.clusters is not None:
-            note = f"the checks allow for {checks.found.cluster.max() + 1:,} clusters."
-            if effects.intervals:
+        clusters = checks.found.cluster.max() + 1
+        if clusters == len(self.study.y) and self.study.clusters is None:
+            yield "intervals assume independent rows. If some share a person or place: --cluster."
+        else:
+            note = f"the checks allow for {clusters:,} clusters."
+            if self.effects.intervals:
                 note += " The model's own intervals assume independent rows, so they are widened "
                 note += f"{checks.widening:.2f} times, as the clusters widen the doubly robust one."
             yield note
-        elif checks:
-            yield "intervals assume independent rows. If some share a person or place: --cluster."
-        negative = (effects.outcomes < 0).any(1).sum()
-        if negative and d.y.min() >= 0:
+        if self.effects.overconfident:
+            yield (
+                "the model is far surer of its average than unseen rows allow, so that interval "
+                "has the doubly robust one's width. Those in effects.csv may be too narrow too."
+            )
+
+    def _notes_on_outcomes(self) -> Iterator[str]:
+        study = self.study
+        negative = (self.effects.outcomes < 0).any(1).sum()
+        if negative and study.y.min() >= 0:
             yield (
                 f"{negative:,} rows have a predicted outcome below 0, though none was observed. "
-                "The model does not know of that floor; read them as about 0."
+                "The model does not know of that limit; read them as about 0."
             )
-        if set(np.unique(d.y)) == {0, 1}:
-            rarer = np.minimum(np.bincount(d.t, d.y), np.bincount(d.t, 1 - d.y))
-            if few := ", ".join(self._arm(arm) for arm in np.flatnonzero(rarer < 5).tolist()):
-                yield f"under 5 rows of {few} have the rarer outcome, so intervals are too narrow."
+        if is_binary(study):
+            rarer = np.minimum(np.bincount(study.t, study.y), np.bincount(study.t, 1 - study.y))
+            if few := self._arms(np.flatnonzero(rarer < 5).tolist()):
+                yield f"under 5 rows of {few} have the rarer outcome, so intervals are rough."
+
+    # Names and numbers
+
+    def _heading(self) -> str:
+        control = self._arm(self.study.control)
+        return f"Average effect on {self.study.outcome!r} against {control}, with 95% intervals:"
+
+    def _arm(self, arm: int) -> str:
+        return repr(self.study.arms[arm])
+
+    def _arms(self, arms: Iterable[int]) -> str:
+        return ", ".join(map(self._arm, arms))
+
+    def _treated(self, c: Comparison) -> str:
+        return " on the treated" if c.among == "treated" else ""
+
+    def _whom(self, c: Comparison) -> str:
+        return self._arm(c.arm) + self._treated(c)
+
+    @cached_property
+    def _decimals(self) -> int:
+        """Enough to show the standard error of a mean of all rows."""
+        y = self.study.y
+        low, high = np.percentile(y, [5, 95])
+        spread = min(y.std(), high - low or np.inf)  # a few wild values inflate the first
+        noise = spread / math.sqrt(len(y)) or 1.0
+        return max(0, -math.floor(math.log10(noise / 3)))
+
+    def _number(self, value: float) -> str:
+        return _number(value, self._decimals)
+
+    def _figure(self, e: Estimate, lacking: str = "unsupported: ", decimals: int = -1) -> str:
+        """A value and its interval. `lacking` goes before one that has none."""
+        decimals = self._decimals if decimals < 0 else decimals
+        value, low, high = (_number(end, decimals) for end in (e.value, e.low, e.high))
+        return lacking + value if is_point(e) else f"{value} ({low} to {high})"
