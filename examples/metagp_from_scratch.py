@@ -51,7 +51,7 @@ def effect_posterior(prior: Prior, x: Array, t: Array, y: Array, new: Array) -> 
     untreated = kernel(prior, new, np.zeros(len(new)), x, t)
     K_new = treated - untreated  # the covariance of the effects with the seen outcomes
     before = 2 * np.exp(prior["own"])  # in an effect, the shared curve cancels and two own remain
-    weights = np.linalg.solve(outcome_covariance(prior, x, t), K_new.T).T
+    weights = np.linalg.solve(outcome_covariance(prior, x, t), K_new.T).T  # of each seen outcome
     return weights @ y, before - np.sum(weights * K_new, axis=1)
 
 

@@ -24,10 +24,18 @@ MISTAKES = [
     ("descend", "w - lr", "w + lr"),
     ("meta_slope", " * (1 - 2 * alpha)", ""),
     ("maml_loss", "grad(support_loss)", "grad(query_loss)"),
+    ("outer_loop", "grad(maml_loss)(theta, support_loss, query_loss, alpha)", "theta"),
+    ("outer_loop", "in tasks", "in tasks[:1]"),
     ("split_arm", "rng.permutation(rows)", "rows"),
     ("split_arm", "len(rows) // 2", "5"),
     ("my_mmd2", "2 * k(a, b)", "k(a, b)"),
     ("posterior_mean", "noise * np.eye", "noise**2 * np.eye"),
+    ("posterior_variance", "before - k", "before + noise - k"),
+    ("posterior_variance", "before - k", "1 - k"),
+    ("neg_log_likelihood", "len(y) * ", "2 * "),
+    ("neg_log_likelihood", "slogdet(C)[1]", "det(C)"),
+    ("learn_length", "return np.exp(log_length)", "return log_length"),
+    ("learn_length", "- lr", "+ lr"),
     ("conditional_effects", "np.unique(group)", "(0, 1)"),
     ("group_propensities", "t.max() + 1", "2"),
     ("weighted_means", "1 / e[", "e["),
@@ -66,7 +74,7 @@ def solutions_in(path):
     blocks = solution(ROOT / path) if "assignments" in path else []
     for cell in nbformat.read(ROOT / path, as_version=4).cells:
         if cell.source.startswith("<details>"):
-            blocks += re.findall(r"```python\n(.*)```", cell.source, re.DOTALL)
+            blocks += re.findall(r"```python\n(.*?)```", cell.source, re.DOTALL)
     named = {re.search(r"(?:def|class) (\w+)|$", block)[1]: block for block in blocks}
     return {name: block for name, block in named.items() if name in _EXERCISES}
 
@@ -78,6 +86,7 @@ def define(*sources):
     names = dict(np=np, grad=grad, dataclass=dataclass, Callable=Callable, Estimator=Estimator)
     # In place of the notebooks' own, with which test_tutorial.py runs the same solutions.
     names |= dict(smoother=None, t=[0], found=Mock(), span=lambda estimate: "2 (1 to 3)")
+    names |= dict(rbf=lambda a, b, length: np.exp(-((a[:, None] - b) ** 2) / (2 * length**2)))
     for source in sources:
         exec(source, names)
     return names
@@ -101,6 +110,27 @@ def test_the_solution_passes_and_has_a_mistake_to_test(name):
 def test_a_typical_mistake_gets_a_hint(name, right, wrong):
     verdict = check(answer_to(name, right, wrong))
     assert not verdict.passed and "Hint" in verdict.message
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong", "hint"),
+    [
+        ("inner_loop", "theta - rates", "theta + rates", "uphill"),
+        ("inner_loop", "range(steps)", "range(1)", "asked for two"),
+        ("inner_loop", "grad(loss)(theta)", "grad(loss)(np.array([9.0, 0.0]) + 0 * theta)", "see"),
+        ("inner_loop", "theta = theta -", "theta -=", "in place"),
+        ("meta_objective", "support_loss, 1", "support_loss, 0", "before adapting"),
+        ("meta_objective", "return query_loss", "return support_loss", "the support loss"),
+        ("meta_objective", "support_loss, 1", "query_loss, 1", "must not see"),
+        ("rate_gradient", "return -", "return ", "Only the sign"),
+        ("rate_gradient", "theta - rates * support_gradient", "theta", "At which weights"),
+        ("rate_gradient", "return -", "return -rates * ", "logarithms"),
+        ("reptile_step", "theta + epsilon", "theta - epsilon", "away from"),
+        ("reptile_step", "epsilon * ", "", "the whole way"),
+    ],
+)
+def test_the_first_assignments_hint_fits_the_mistake(name, right, wrong, hint):
+    assert hint in check(answer_to(name, right, wrong)).message.partition("Hint:")[2]
 
 
 def test_a_message_shows_the_input_and_names_the_value():
@@ -177,6 +207,7 @@ def test_an_answer_that_changes_its_input_does_not_spoil_the_next_check():
 
 
 def test_a_cell_that_waits_names_what_it_waits_for(capsys):
-    done, stub = answer_to("pehe"), define("def holm(p): ...")["holm"]
+    done = answer_to("pehe")
+    stub = define("def holm(p): ...")["holm"]
     assert solved(done) and not solved(done, stub)
     assert "waits for: holm." in capsys.readouterr().out

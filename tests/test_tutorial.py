@@ -1,5 +1,6 @@
 """The notebooks run from a clean start, offline, and what their text says is true."""
 
+import ast
 import json
 import os
 
@@ -13,7 +14,7 @@ from tutorial_seeds import CLAIMS, code_cells
 
 from metaite_lab import lesson
 
-LESSONS = {"tutorial.ipynb": 9, "docs/believing.ipynb": 7, "docs/doses.ipynb": 2}  # exercises
+LESSONS = {"tutorial.ipynb": 13, "docs/believing.ipynb": 7, "docs/doses.ipynb": 2}  # exercises
 ASSIGNMENTS = {  # self-checks
     "docs/assignments/1-inner-loop.ipynb": 4,
     "docs/assignments/2-x-learner.ipynb": 5,
@@ -29,16 +30,15 @@ urllib.request.urlopen = refuse
 
 
 @pytest.fixture
-def execute(root, monkeypatch):
-    """Runs code in a new kernel, in a notebook's folder. Returns the cells with their outputs."""
+def execute(root, tmp_path, monkeypatch):
+    """Runs code in a new kernel, in an empty folder. Returns the cells with their outputs."""
     for folder in (root / "tests", root):
         monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
     monkeypatch.delenv("MPLBACKEND", raising=False)  # the kernel would draw nothing inline
 
-    def run(path, sources):
+    def run(sources):
         notebook = new_notebook(cells=[new_code_cell(source) for source in [OFFLINE, *sources]])
-        folder = (root / path).parent
-        NotebookClient(notebook, timeout=900, resources={"metadata": {"path": folder}}).execute()
+        NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
         return notebook.cells[1:]
 
     return run
@@ -71,12 +71,35 @@ def test_a_notebook_is_small_and_saved_with_clean_outputs(root, path):
     assert "SIMULATED" not in json.dumps(outputs(cells))
 
 
+def bare_functions(source):
+    """(name, code) for each function, without its comments, docstring and type hints."""
+    for function in ast.parse(source).body:
+        if not isinstance(function, ast.FunctionDef):
+            continue
+        if ast.get_docstring(function):
+            del function.body[0]
+        for node in ast.walk(function):
+            if isinstance(node, ast.FunctionDef):
+                node.returns = None
+            elif isinstance(node, ast.arg):
+                node.annotation = None
+        yield function.name, ast.unparse(function)
+
+
+@pytest.mark.parametrize("example", ["metaite_from_scratch.py", "metagp_from_scratch.py"])
+def test_the_tutorial_builds_an_examples_functions_as_they_stand(root, example):
+    in_tutorial = list(bare_functions("\n".join(code_cells(root / "tutorial.ipynb"))))
+    for name, code in bare_functions((root / "examples" / example).read_text(encoding="utf-8")):
+        if name not in ("main", "true_effect"):
+            assert [built for other, built in in_tutorial if other == name] == [code]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("path", LESSONS)
 def test_a_lesson_runs_with_its_exercises_untouched_and_its_claims_hold(root, execute, path):
     saved = nbformat.read(root / path, as_version=4).cells
-    cells = execute(path, [*code_cells(root / path), claims_cell(path)])
-    assert sum(text.startswith("Not done yet") for text in texts(cells)) == LESSONS[path]
+    cells = execute([*code_cells(root / path), claims_cell(path)])
+    assert "".join(texts(cells)).count("Not done yet") == LESSONS[path]
     assert len(shown(cells, "image/png")) == len(shown(saved, "image/png"))
     old_source = "The saved notebook shows old source. Run it again."
     assert shown(cells, "text/markdown") == shown(saved, "text/markdown"), old_source
@@ -86,7 +109,7 @@ def test_a_lesson_runs_with_its_exercises_untouched_and_its_claims_hold(root, ex
 @pytest.mark.parametrize("path", ASSIGNMENTS)
 def test_an_untouched_assignment_runs_and_passes_nothing(root, execute, path):
     saved = nbformat.read(root / path, as_version=4).cells
-    found = texts(execute(path, [cell.source for cell in saved if cell.cell_type == "code"]))
+    found = texts(execute([cell.source for cell in saved if cell.cell_type == "code"]))
     assert any(text.startswith("Not done yet") for text in found)
     assert not any(text.startswith(("Correct", "Not yet")) for text in found)
 
@@ -94,7 +117,7 @@ def test_an_untouched_assignment_runs_and_passes_nothing(root, execute, path):
 @pytest.mark.slow
 @pytest.mark.parametrize("path", ASSIGNMENTS)
 def test_a_solution_passes_every_check_and_its_answers_hold(root, execute, path):
-    cells = execute(path, [*code_cells(root / path), claims_cell(path)])
+    cells = execute([*code_cells(root / path), claims_cell(path)])
     assert sum(text.startswith("Correct.") for text in texts(cells)) == ASSIGNMENTS[path]
 
 
@@ -109,10 +132,12 @@ def test_the_claims_hold_on_the_simulated_stand_ins_too(path, tmp_path, monkeypa
 def test_a_stand_in_says_what_it_is_and_has_the_real_columns(public, tmp_path, monkeypatch, capsys):
     for name in ("nsw_mixtape.csv", "cps_mixtape.csv", "ACTG175.txt"):
         public(name)
-    nsw, trial = lesson.job_training(), lesson.hiv_trial()
+    nsw = lesson.job_training()
+    trial = lesson.hiv_trial()
     assert capsys.readouterr().out == ""
     monkeypatch.setenv("METAITE_DATA", str(tmp_path))
-    like_nsw, like_trial = lesson.job_training(), lesson.hiv_trial()
+    like_nsw = lesson.job_training()
+    like_trial = lesson.hiv_trial()
     assert capsys.readouterr().out.count("SIMULATED") == 2
     assert like_nsw.columns == nsw.columns and like_nsw.X.shape == nsw.X.shape
     assert list(like_trial) == list(trial)

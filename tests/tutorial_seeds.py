@@ -27,47 +27,39 @@ TUTORIAL = {
     "2: both cures work": "abs(adjusted - 1) < 0.2 and abs(randomised - 1) < 0.5",
     "3: KNN fails beyond the rows": "m(outside, 'KNN') > 2 * m(inside, 'KNN')",
     "6: where the curves part, the start lies between them": (
-        "0.1 < (before[:, 0] - usual(grid))[tau.argmax()] / tau.max() < 0.9"
+        "0.1 < (before - usual(grid))[tau.argmax()] / tau.max() < 0.9"
     ),
     "6: MAML wins after one step": "m(inside, 'MAML, 1 step') < m(inside, 'control, 1 step')",
-    "6: the control usually wins after a hundred": (
-        "m(inside, 'control, 100 steps') < m(inside, 'MAML, 1 step')"
+    "6: the control usually catches up, and KNN is as good": (
+        "max(m(inside, 'control, 100 steps'), m(inside, 'KNN')) < 1.2 * m(inside, 'MAML, 1 step')"
     ),
-    "6: TARNet and KNN usually do about as well": (
-        "max(m(inside, 'TARNet'), m(inside, 'KNN')) < 1.4 * m(inside, 'MAML, 1 step')"
+    "6: one step guesses well without overlap": "m(outside, 'MAML, 1 step') < m(outside, 'OLS1')",
+    "7: MAML and the heads are far ahead of the control": (
+        "max(m(after[10], 'MAML'), m(after[10], 'a head for each arm'))"
+        " < 0.8 * m(after[10], 'control')"
     ),
-    "7: MetaITE is far ahead on a new drug": (
-        "all(m(new_drug, 'MetaITE') < 0.7 * m(new_drug, n) for n in new_drug if n != 'MetaITE')"
+    "7: the heads do about as well as MAML": (
+        "abs(m(after[10], 'a head for each arm') / m(after[10], 'MAML') - 1) < 0.2"
     ),
     "8: MMD ranks the samples": "mmds['alike'] < mmds['shifted'] < mmds['split']",
-    "8: with short steps the tasks hardly matter": (
+    "8: the extra terms change little": "abs(three_terms / after[10]['MAML'][0] - 1) < 0.2",
+    "9: the class usually does better": "with_aids < three_terms",
+    "10: with short steps the tasks hardly matter": (
         "abs(m(pehes, 'same-arm tasks') / m(pehes, 'as published') - 1) < 0.1"
     ),
-    "8: crossed tasks lift the curve": (
+    "10: crossed tasks lift the curve": (
         "m(too_high, 'longer steps') > 0.2 > 2 * abs(m(too_high, 'both'))"
     ),
-    "8: both changes are best": "min(changes, key=lambda n: m(pehes, n)) == 'both'",
-    "8: the control is still ahead": "m(pehes, 'control, 100 steps') < m(pehes, 'both')",
-    "9: the finish helps the control": (
-        "metrics.rmse(with_finish, rare.truth)"
-        " < metrics.rmse(fits['control, 1 step'][0], rare.truth)"
+    "10: both changes are best": "min(changes, key=lambda n: m(pehes, n)) == 'both'",
+    "10: MAML leads on like drugs": "m(like, 'MAML') < 0.8 * m(like, 'control')",
+    "10: no lead is left on unlike ones": (
+        "all(m(unlike, name) > 0.9 * m(unlike, 'control') for name in unlike)"
     ),
-    "9: no fixed penalty suits both": (
-        "m(clean, 'weak') < m(clean, 'strong') and m(noisy, 'strong') < m(noisy, 'weak')"
+    "10: which are no harder for the control": "m(unlike, 'control') < 1.15 * m(like, 'control')",
+    "11: the noise is found": "abs(np.exp(prior['noise']) - 0.16) < 0.04",
+    "11: the bands are widest without overlap": (
+        "grid[np.argmax(variance)] > 1.5 and grid[np.argmax(high - low)] > 1.5"
     ),
-    "9: the relative one does": (
-        "m(clean, 'relative') < m(clean, 'strong') and m(noisy, 'relative') < m(noisy, 'weak')"
-    ),
-    "9: the running mean is steadier": "np.std(ends[0.1]) < np.std(ends[0.0])",
-    "10: KNN wins on unlike arms": "m(unlike_pehes, 'KNN') < m(unlike_pehes, 'MetaITE')",
-    "10: luck swamps the methods": (
-        "m(against_deaths, 'the true chances') > 0.95 * m(against_deaths, 'ZeroEffect')"
-    ),
-    "10: MetaITE is level with its control": (
-        "abs(m(against_chances, 'MetaITE') - m(against_chances, 'control')) < 0.02"
-    ),
-    "10: KNN invents effects": "m(against_chances, 'KNN') > 2 * m(against_chances, 'ZeroEffect')",
-    "11: the band is widest without overlap": "grid[np.argmax(high - low)] > 1.5",
 }
 BELIEVING = {
     "1: only the coin is unbiased": "abs(m(naive, 'coin') - 1) < 0.1 and m(naive, 'doctor') < 0",
@@ -84,10 +76,14 @@ BELIEVING = {
     "8: rows do not move the robustness value": "abs(big.value - robust.value) < 0.07",
     "8: severity is about that strong": "abs(robust.strength - robust.value) < 0.1",
     "9: overlap is one-sided": "nsw.unsupported() > 0.5 > 5 * nsw.unsupported(among='treated')",
-    "9: the lottery is covered": (
-        "answers['on the trained'].low < 1794 < answers['on the trained'].high"
+    "9: the lottery is covered": "trained.low < 1794 < trained.high",
+    "9: one year stands in for the other": (
+        "abs(answers['same, without re74'].value - trained.value) < trained.se"
     ),
-    "9: past earnings matter": "answers['same, without past earnings'].high < 0",
+    "9: both years outweigh the effect": (
+        "answers['same, without re74 and re75'].high < 0"
+        " and answers['same, without re74 and re75'].value < -trained.value"
+    ),
     "9: the placebo fails": "placebo.high < 0",
     "9: the other checks counsel doubt": "slope.low < 0 and fragile.value < 0.05",
 }
@@ -182,7 +178,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Test the notebooks' claims on other seeds.")
     parser.add_argument("seeds", type=int, nargs="+")
     parser.add_argument("--only", default="", help="a part of a notebook's path")
-    args, all_hold = parser.parse_args(), True
+    args = parser.parse_args()
+    all_hold = True
     plt.switch_backend("agg")
     for name in (name for name in CLAIMS if args.only in name):
         failures = [failed(name, run(name, seed)) for seed in args.seeds]

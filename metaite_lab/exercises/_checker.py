@@ -29,20 +29,39 @@ class Formula(NamedTuple):
         return self.function(*args)
 
 
-class Case(NamedTuple):
-    """Named arguments, and the named values that they should give.
+class Case:
+    """What an answer should give for some named arguments."""
 
-    Those are what the answer returns, or else what measure(answer, *arguments) returns.
+    def __init__(self, expected: Any, /, **inputs: Any) -> None:
+        self.expected = expected
+        self.inputs = inputs
+
+
+class Exercise:
+    """`asks` names the value or values that the answer returns, or else measure(answer, *inputs).
+
+    `mistakes` has a sharper hint for each wrong value that a typical mistake gives.
     """
 
-    inputs: dict[str, Any]
-    expected: dict[str, Any]
-    measure: Callable[..., Any] | None = None
+    def __init__(
+        self,
+        asks: str | list[str],
+        *cases: Case,
+        hint: str,
+        mistakes: dict[str, str] | None = None,
+        measure: Callable[..., Any] = lambda answer, *inputs: answer(*inputs),
+    ) -> None:
+        self.asks = asks
+        self.cases = cases
+        self.hint = hint
+        self.mistakes = mistakes or {}
+        self.measure = measure
 
-
-class Exercise(NamedTuple):
-    hint: str
-    cases: list[Case]
+    def hint_for(self, fault: str) -> str:
+        for wrong_value, hint in self.mistakes.items():
+            if fault.endswith(f"but is {wrong_value}."):
+                return hint
+        return self.hint
 
 
 class NotDone(Exception):
@@ -52,17 +71,18 @@ class NotDone(Exception):
 def judge(answer: Callable[..., Any], exercise: Exercise) -> Verdict:
     for case in exercise.cases:
         try:
-            fault = _attempt(answer, case)
+            fault = _attempt(answer, exercise, case)
         except NotDone:
             return Verdict(False, "Not done yet: it returns nothing.")
         if fault:
             given = [f"    {name} = {_text(value)}" for name, value in case.inputs.items()]
             opening = "Not yet. The check gave it" if given else "Not yet."
-            return Verdict(False, "\n".join([opening, *given, fault, f"Hint: {exercise.hint}"]))
+            hint = f"Hint: {exercise.hint_for(fault)}"
+            return Verdict(False, "\n".join([opening, *given, fault, hint]))
     return Verdict(True, "Correct.")
 
 
-def _attempt(answer: Callable[..., Any], case: Case) -> str:
+def _attempt(answer: Callable[..., Any], exercise: Exercise, case: Case) -> str:
     """What is wrong with the answer on this case, or "" if nothing is."""
     result = None
 
@@ -78,8 +98,8 @@ def _attempt(answer: Callable[..., Any], case: Case) -> str:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # a NaN or a lost gradient shows as a wrong value
-            found = case.measure(call, *arguments) if case.measure else call(*arguments)
-        return _fault(found, case.expected)
+            found = exercise.measure(call, *arguments)
+        return _fault(found, exercise.asks, case.expected)
     except NotDone:
         raise
     except Exception as error:
@@ -112,13 +132,13 @@ def _fresh(value: Any) -> Any:
     return copy.deepcopy(value)
 
 
-def _fault(result: Any, expected: dict[str, Any]) -> str:
+def _fault(result: Any, asks: str | list[str], expected: Any) -> str:
     """A sentence on the first value that is not as expected, or "" if all are."""
-    if len(expected) == 1:
-        result = [result]
-    elif not isinstance(result, (tuple, list, np.ndarray)) or len(result) != len(expected):
-        return f"It should return {' and '.join(expected)}, but returned {_text(result)}."
-    for value, (name, wanted) in zip(result, expected.items(), strict=True):
+    if isinstance(asks, str):
+        return _fault([result], [asks], [expected])
+    if not isinstance(result, (tuple, list, np.ndarray)) or len(result) != len(asks):
+        return f"It should return {' and '.join(asks)}, but returned {_text(result)}."
+    for value, name, wanted in zip(result, asks, expected, strict=True):
         opening = f"{name[0].upper()}{name[1:]} should be {_text(wanted)}"
         found = _numbers(value)
         if found is None and _ragged(value):
@@ -161,6 +181,8 @@ def _text(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_text(key)}: {_text(item)}" for key, item in value.items()) + "}"
     if isinstance(value, (list, tuple)):
-        shown = [_text(item) for item in value[:16]] + ["…"] * (len(value) > 16)
+        shown = [_text(item) for item in value[:16]]
+        if len(value) > 16:
+            shown.append("…")
         return f"[{', '.join(shown)}]"
     return f"{value:.7g}" if isinstance(value, float) else repr(value)

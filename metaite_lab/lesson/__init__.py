@@ -2,10 +2,12 @@
 
 from metaite_lab.lesson._doses import dose_band, dose_curves, dose_rows
 from metaite_lab.lesson._drawings import (
+    arrow,
     axes,
     band,
     bars,
     bundle,
+    causal_graph,
     curves,
     histograms,
     intervals,
@@ -22,7 +24,7 @@ from metaite_lab.lesson._studies import hiv_trial, job_training
 from metaite_lab.lesson._text import Source, plain_warnings
 
 __all__ = [
-    "Source", "axes", "band", "bars", "bundle", "curves", "dose_band", "dose_curves", "dose_rows",
-    "histograms", "hiv_trial", "intervals", "job_training", "lines", "matrix", "patients",
-    "plain_warnings", "rows", "samples", "seeds", "study", "task",
+    "Source", "arrow", "axes", "band", "bars", "bundle", "causal_graph", "curves", "dose_band",
+    "dose_curves", "dose_rows", "histograms", "hiv_trial", "intervals", "job_training", "lines",
+    "matrix", "patients", "plain_warnings", "rows", "samples", "seeds", "study", "task",
 ]  # fmt: skip

@@ -1,6 +1,7 @@
 """The notebooks' drawings. Each takes an `ax` and returns it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from string import ascii_uppercase
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -20,6 +21,25 @@ def axes(count: int = 1, height: float = 3.2, share: bool = True) -> Any:
     return plt.subplots(1, count, figsize=size, sharey=share, layout="constrained", dpi=85)[1]
 
 
+def arrow(ax: Any, start: Sequence[float], end: Sequence[float], gap: float = 6) -> Any:
+    """An arrow that stops `gap` points short of both its ends."""
+    ax.annotate("", end, start, arrowprops={"arrowstyle": "->", "shrinkA": gap, "shrinkB": gap})
+    return ax
+
+
+def causal_graph(ax: Any, title: str, *arrows: tuple[str, str]) -> Any:
+    """(cause, effect) arrows between "drug", "health" and one more variable, drawn on top."""
+    (third,) = set(np.ravel(arrows)) - {"drug", "health"}
+    places = {"drug": (0.15, 0.1), "health": (0.85, 0.1), third: (0.5, 0.8)}
+    for name, place in places.items():
+        ax.text(*place, name, ha="center", va="center", size=11)
+    for cause, effect in arrows:
+        arrow(ax, places[cause], places[effect], gap=22)
+    ax.set_title(title, size=11, weight="bold")
+    ax.set_axis_off()
+    return ax
+
+
 def patients(ax: Any, outcomes: Array, title: str, t: Array = None) -> Any:
     """Each patient's two outcomes. Given the arms `t`, the unseen outcome becomes a question."""
     for arm, name in enumerate(_ARMS):
@@ -27,12 +47,11 @@ def patients(ax: Any, outcomes: Array, title: str, t: Array = None) -> Any:
         ax.plot(seen, outcomes[seen, arm], ls="", ms=9, label=name, **plots.look(arm))
     for i, (before, after) in enumerate(outcomes):
         if t is None:
-            arrow = {"arrowstyle": "->", "shrinkA": 6, "shrinkB": 6}
-            ax.annotate("", (i, after), (i, before), arrowprops=arrow)
+            arrow(ax, (i, before), (i, after))
         else:
             colour = plots.look(1 - t[i])["color"]
             ax.text(i + 0.12, outcomes[i, t[i]], "?", color=colour, size=16, va="center")
-    ax.set_xticks(range(len(outcomes)), [chr(65 + i) for i in range(len(outcomes))])
+    ax.set_xticks(range(len(outcomes)), ascii_uppercase[: len(outcomes)])
     ax.set(xlim=(-0.5, len(outcomes) - 0.5), ylim=(0, 10))
     ax.legend(loc="lower left")  # framed, or its markers pass for patient A's
     return plots.label(ax, title, "patient", "health after a month")
@@ -41,11 +60,10 @@ def patients(ax: Any, outcomes: Array, title: str, t: Array = None) -> Any:
 def rows(ax: Any, x: Array, t: Array, y: Array, title: str, xlabel: str = "x") -> Any:
     """The observed outcomes. A rare arm's rows are drawn larger."""
     for arm, name in enumerate(_ARMS):
-        size, alpha = (6, 0.95) if np.sum(t == arm) < 30 else (3, 0.3)
-        name = f"{name} ({np.sum(t == arm)} rows)"
-        ax.plot(
-            x[t == arm], y[t == arm], ls="", ms=size, alpha=alpha, label=name, **plots.look(arm)
-        )
+        own = t == arm
+        size = {"ms": 6, "alpha": 0.95} if own.sum() < 30 else {"ms": 3, "alpha": 0.3}
+        label = f"{name} ({own.sum()} rows)"
+        ax.plot(x[own], y[own], ls="", label=label, **size, **plots.look(arm))
     ax.legend(frameon=False, fontsize=9)
     return plots.label(ax, title, xlabel, "outcome")
 
@@ -55,9 +73,8 @@ def curves(ax: Any, seen: Any, title: str, fit: Array = None, start: Array = Non
     grid = seen.X_test[:, 0]
     for arm in range(2):
         colour = plots.look(arm)["color"]
-        ax.plot(
-            grid, seen.truth[:, arm], "--", color=colour, lw=1.2, label=None if arm else "truth"
-        )
+        label = None if arm else "truth"
+        ax.plot(grid, seen.truth[:, arm], "--", color=colour, lw=1.2, label=label)
         if fit is not None:
             ax.plot(grid, fit[:, arm], color=colour, lw=2, label=None if arm else "fit")
     if start is not None:
@@ -94,22 +111,28 @@ def task(ax: Any, seen: Any, support: Array, query: Array, title: str) -> Any:
     return ax
 
 
+def _bar_look(index: int) -> dict[str, Any]:
+    """Hatching tells overlapping histograms apart in greyscale."""
+    return {"color": plots.look(index)["color"], "hatch": "//" if index else None, "alpha": 0.55}
+
+
 def samples(ax: Any, a: Array, b: Array, title: str) -> Any:
     """Two samples of one number, as histograms."""
     for arm, values in enumerate((a, b)):
-        colour = plots.look(arm)["color"]
-        ax.hist(values.ravel(), np.linspace(-4, 4, 33), alpha=0.55, color=colour, hatch="//" * arm)
+        ax.hist(values.ravel(), np.linspace(-4, 4, 33), **_bar_look(arm))
     return plots.label(ax, title, "value", "rows")
 
 
 def band(ax: Any, seen: Any, effect: Array, low: Array, high: Array, title: str) -> Any:
     """An effect with its interval, over ticks that mark the rare arm's rows."""
-    grid, colour = seen.X_test[:, 0], plots.method_look("MetaGP")["color"]
+    grid = seen.X_test[:, 0]
+    colour = plots.method_look("MetaGP")["color"]
     ax.fill_between(grid, low, high, color=colour, alpha=0.2, lw=0, label="95% interval")
     ax.plot(grid, effect, color=colour, lw=2, label="estimate")
     ax.plot(grid, np.diff(seen.truth), "k--", label="truth")
-    rare, rug = seen.X[seen.t == 1, 0], {"transform": ax.get_xaxis_transform(), "ms": 12}
-    ax.plot(rare, 0 * rare + 0.04, "|", color=plots.look(1)["color"], label="drug rows", **rug)
+    rare = seen.X[seen.t == 1, 0]
+    rug = {"transform": ax.get_xaxis_transform(), "color": plots.look(1)["color"], "ms": 12}
+    ax.plot(rare, np.full(len(rare), 0.04), "|", label="drug rows", **rug)
     ax.margins(y=0.25)
     ax.legend(frameon=False, fontsize=9, ncols=2, loc="upper left")
     return plots.label(ax, title, "x", "effect of the drug")
@@ -128,9 +151,8 @@ def seeds(ax: Any, found: Mapping[str, Sequence[float]], title: str, metric: str
         beside = {"transform": ax.get_yaxis_transform(), "va": "center"}
         ax.text(1.01, row, f"{np.mean(values):.2f}", **beside)
     ax.axvline(0, color="0.7", lw=0.8, zorder=0)
-    return plots.label(
-        plots.name_rows(ax, list(found)), title, f"{metric} (dots: seeds; bar: mean)"
-    )
+    plots.name_rows(ax, list(found))
+    return plots.label(ax, title, f"{metric} (dots: seeds; bar: mean)")
 
 
 def bundle(ax: Any, x: Array, curves: Array, title: str, xlabel: str, y: str) -> Any:
@@ -151,8 +173,8 @@ def histograms(
     """Named samples on shared bins. Each has the same area, so that a small one shows."""
     bins = np.histogram_bin_edges(np.concatenate(list(found.values())), 40)
     for i, (name, values) in enumerate(found.items()):
-        look = {"color": plots.look(i)["color"], "hatch": "//" * i, "alpha": 0.55}
-        ax.hist(values, bins, weights=np.full(len(values), 1 / len(values)), label=name, **look)
+        shares = np.full(len(values), 1 / len(values))
+        ax.hist(values, bins, weights=shares, label=name, **_bar_look(i))
     if truth is not None:
         ax.axvline(truth, ymax=0.85, color="k", ls="--", label="truth")
     ax.margins(y=0.25)

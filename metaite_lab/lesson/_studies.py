@@ -11,8 +11,8 @@ import data
 from estimator import Array
 
 _OFFLINE = "The files of {} cannot be fetched. THESE ROWS ARE SIMULATED, with {}."
-_TRIAL_COLUMNS = "pidnum age wtkg gender karnof str2 symptom cd40 cd80 arms treat cd420 cd820"
-_TRIAL_COLUMNS += " offtrt cens days"
+_AT_ENTRY = "pidnum age wtkg gender karnof str2 symptom cd40 cd80"
+_LATER = "arms treat cd420 cd820 offtrt cens days"
 
 
 def job_training() -> data.Study:
@@ -29,15 +29,16 @@ def _simulate_job_training(rng: Generator) -> data.Study:
     t = np.repeat([1, 0], [185, 15_992])
     prospects = rng.normal(-1.8 * t, 1 - 0.5 * t)
 
-    def earnings(luck: Array) -> Array:
+    def earnings(luck: Array | float) -> Array:
         return np.maximum(0, rng.normal(14_000 + 8000 * prospects + luck, 3000))
 
     age = np.clip(np.round(rng.normal(33 + 4 * prospects, 9)), 16, 55)
     educ = np.clip(np.round(rng.normal(12 + prospects, 2.5)), 0, 18)
-    black, hisp = np.eye(3)[data.draw_arms(rng, np.array([[7, 7, 86], [84, 6, 10]])[t])].T[:2]
+    race = data.draw_arms(rng, np.array([[7, 7, 86], [84, 6, 10]])[t])  # black, Hispanic, other
     married = rng.random(len(t)) < 0.71 - 0.52 * t
-    re74, re75 = earnings(0 * t), earnings(-2000 * t)
-    X = np.column_stack([age, educ, black, hisp, married, educ < 12, re74, re75])
+    re74 = earnings(0)
+    re75 = earnings(-2000 * t)
+    X = np.column_stack([age, educ, race == 0, race == 1, married, educ < 12, re74, re75])
     y = rng.gamma(4, (4000 + 0.3 * re74 + 0.45 * re75 + 1794 * t) / 4)
     columns = ("age", "educ", "black", "hisp", "marr", "nodegree", "re74", "re75")
     return data.Study(X, t, y, columns)
@@ -50,13 +51,15 @@ def hiv_trial() -> dict[str, Array]:
     except OSError:
         print(_OFFLINE.format("ACTG175", "effects of 70, 38 and 42 cells for everybody"))
         return _simulate_hiv_trial(np.random.default_rng(0))
-    found = {name: table[name] for name in _TRIAL_COLUMNS.split()}
+    found = {name: table[name] for name in _AT_ENTRY.split() + _LATER.split()}
     return found | {"arms": found["arms"].astype(int)}
 
 
 def _simulate_hiv_trial(rng: Generator, n: int = 2139) -> dict[str, Array]:
     """Arms are drawn at random. What is measured later depends on the response to them."""
-    arms, cd40, cd80 = rng.integers(4, size=n), rng.gamma(9, 39, n), rng.gamma(4, 247, n)
+    arms = rng.integers(4, size=n)
+    cd40 = rng.gamma(9, 39, n)
+    cd80 = rng.gamma(4, 247, n)
     treated_before = rng.binomial(1, 0.59, n)
     response = np.array([0, 70, 38, 42])[arms] + rng.normal(0, 105, n)
     return {
