@@ -19,7 +19,7 @@ from metaite_lab._files import write_csv, write_text
 
 _FORMAT = 1
 # Raise this whenever an estimator's answers change, so that old fits are not mixed with new ones.
-_REVISION = 2
+_REVISION = 3
 _COLUMNS = ["data", "model", "repeat", "seconds", "error"]
 
 

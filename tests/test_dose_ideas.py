@@ -194,7 +194,7 @@ def test_dose_gp_gives_the_textbook_posterior_of_its_kernel():
     prior, Z = model._gp._priors[0], (X - X.mean(0)) / X.std(0)
     seen, (low, high) = (np.column_stack([Z, s]), t), model.curve_interval(X[:4], doses=0.3)
     K = model._gp.kernel(prior, *seen, *seen) + np.diag(
-        model._gp.noise(prior, *seen) * model._gp._rows.doubt
+        model._gp.noise(prior, *seen) * model._gp._rows.inflation
     )
     for arm in (0, 1):
         new = np.column_stack([Z[:4], np.full(4, 0.3)]), np.full(4, arm)
@@ -226,4 +226,4 @@ def test_dose_gp_trusts_the_noisy_rows_at_a_peak_and_ignores_a_typo():
     with pytest.warns(UserWarning, match="such as -999"):
         model = dose.DoseGP(members=1).fit(X, t=t, dose=s, y=y)
     assert model.curves(X[:20], doses=[0.3, 0.7]).mean((0, 1)) == approx([0, 10], abs=0.5)
-    assert np.delete(model._gp._rows.doubt, typo) == approx(1)
+    assert np.delete(model._gp._rows.inflation, typo) == approx(1)

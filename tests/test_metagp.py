@@ -30,23 +30,20 @@ def test_the_kernel_is_the_formula_of_the_manual_one_pair_of_rows_at_a_time():
     rng = np.random.default_rng(0)
     Z, arm, _ = sample(rng, 12)
     prior = random_prior(rng, Z)
-    features = np.hstack([Z, *prior["ramps"].apply(Z)])
-    column, kind = [0, 1, 0, 1, 0, 0, 0, 1, 1, 1], [0, 0, 1, 1, 2, 2, 2, 2, 2, 2]
+    features = np.hstack([Z, prior["ramps"].apply(Z)[1]])
+    column = [0, 1, 0, 0, 0, 1, 1, 1]
+    kind = [0, 0, 1, 1, 1, 1, 1, 1]
     u = Z @ prior["score"] / 2**0.5
-    size = np.exp(2 * prior["growth"] * np.tanh(u / 2))
 
     def part(name, relevance, i, j):
         x, z = features[[i, j]] * np.exp(relevance[column] + prior[f"{name}_kinds"][kind])
-        gap = np.exp(prior[f"{name}_rate"]) * (u[i] - u[j])
-        terms = np.exp(-np.sum((x - z) ** 2) / 2), x @ z, np.exp(-(gap**2) / 2), u[i] * u[j]
+        terms = np.exp(-np.sum((x - z) ** 2) / 2), x @ z, np.exp(-((u[i] - u[j]) ** 2) / 32)
         return np.exp(2 * prior[f"{name}_heights"]) @ terms
 
     def one(i, j):
-        a, b = arm[i], arm[j]
-        k = prior["arm_rho"][a] * prior["arm_rho"][b] * part("shared", prior["relevance"], i, j)
-        relevance = prior["relevance"] + prior["own_relevance"] + prior["arm_relevance"][a]
-        own = np.exp(prior["log_d"] + prior["arm_log_d"][a]) ** 2 * part("own", relevance, i, j)
-        return size[i] * size[j] * (k + (a == b) * (own + np.exp(prior["log_offset"]) ** 2))
+        own = part("own", prior["relevance"] + prior["arm_relevance"][arm[i]], i, j)
+        d = np.exp(prior["log_d"] + prior["arm_log_d"][arm[i]])
+        return part("shared", prior["relevance"], i, j) + (arm[i] == arm[j]) * (d**2 * own + 0.135)
 
     K = metagp.kernel(prior, Z, arm, Z, arm)
     assert approx(np.array([[one(i, j) for j in range(12)] for i in range(12)])) == K
@@ -59,7 +56,7 @@ def test_conditioning_and_the_likelihood_agree_with_scikit_learn():
     (Z, arm, y), new, k = sample(rng), rng.normal(size=(5, 2)), 9 * RBF(1.0) + DotProduct(1.0)
     theirs = GaussianProcessRegressor(k, alpha=0.1, optimizer=None).fit(Z, y)
     rows, noise = metagp._Rows(Z, arm, y, np.ones(120)), np.full(120, 0.1)
-    post = metagp._condition(lambda _, a, i, b, j: k(a, b), {}, rows, noise, np.arange(120))
+    post = metagp._exact_posterior(lambda _, a, i, b, j: k(a, b), {}, rows, noise)
     deviation = np.sqrt(k.diag(new) - np.sum((k(new, Z) @ post.root) ** 2, axis=1))
     expected = np.array(theirs.predict(new, return_std=True))
     assert np.array([k(new, Z) @ post.weights, deviation]) == approx(expected, abs=1e-6)
@@ -73,7 +70,7 @@ def test_effects_and_their_average_match_the_joint_posterior_written_out(exact_r
     model = MetaGP(members=1, steps=20, exact_rows=exact_rows, inducing_rows=100).fit(X, t=arm, y=y)
     prior, Z = model._priors[0], (X - X.mean(0)) / X.std(0)
     both = np.vstack([Z[:6], Z[:6]]), np.repeat([1, 2], 6)
-    noise = model.noise(prior, Z, arm) * model._rows.doubt
+    noise = model.noise(prior, Z, arm) * model._rows.inflation
     K = metagp.kernel(prior, Z, arm, Z, arm) + np.diag(noise)
     cross, minus = metagp.kernel(prior, *both, Z, arm), np.hstack([-np.eye(6), np.eye(6)])
     effect = minus @ cross @ np.linalg.solve(K, y - y.mean())
@@ -84,6 +81,47 @@ def test_effects_and_their_average_match_the_joint_posterior_written_out(exact_r
     assert np.array(model.effect_interval(X[:6], T0=1, T1=2)) == approx(each, abs=tolerance)
     average = effect.mean() + signs * covariance.mean() ** 0.5
     assert model.ate_interval(X[:6], T0=1, T1=2) == approx(average, abs=tolerance)
+
+
+class Idle(MetaGP):
+    """It has numbers that its kernel never reads, so the outcomes say nothing about them."""
+
+    def hyperprior(self, p, shares):
+        return super().hyperprior(p, shares) | {"idle": (np.full(500, 3.0), 2.0)}
+
+    def kernel(self, prior, Z1, arm1, Z2, arm2):
+        return 1.0 * (arm1[..., None] == arm2)
+
+
+def test_what_the_outcomes_leave_open_is_drawn_from_the_hyperprior_at_the_temperature():
+    # The KL term alone is least at the hyperprior's mean, and a quarter of its variance of 2².
+    X, arm, y = sample(np.random.default_rng(0), 12)
+    drawn = Idle(members=2, steps=60).fit(X, t=arm, y=y)._priors[0]["idle"]
+    assert drawn.mean() == approx(3, abs=0.15)
+    assert drawn.std() == approx(1, abs=0.1)
+
+
+def test_intervals_hold_with_more_columns_than_rows():
+    # No average from 25 rows an arm with noise 1 can be surer than ±1.96·√(2/25) = ±0.55.
+    held = 0
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X, t = rng.normal(size=(50, 70)), np.arange(50) % 2
+        low, high = MetaGP().fit(X, t=t, y=X[:, 0] + t + rng.normal(size=50)).ate_interval(X)
+        assert high - low > 0.6 * 2 * 0.55
+        held += low < 1 < high
+    assert held >= 3
+
+
+@pytest.mark.slow
+def test_a_drug_that_does_nothing_to_a_rare_event_gets_small_effects():
+    invented = []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X, t = rng.normal(size=(880, 15)), np.repeat([0, 1], [800, 80])
+        y = rng.random(880) < 1 / (1 + np.exp(3 - 1.5 * X[:, 0]))
+        invented.append(root_pehe(MetaGP().fit(X, t=t, y=y).effect(X), np.zeros(880)))
+    assert np.mean(invented) < 0.05  # the plain difference has a standard error of 0.035
 
 
 def test_the_members_disagreement_widens_an_interval():
@@ -111,7 +149,7 @@ def fitted(request):
     rng = np.random.default_rng(0)
     X, t = rng.normal(size=(600, 3)), np.repeat([0, 1], [550, 50])
     y = 100 * (np.sin(2 * X[:, 0]) + t * (1 + X[:, 1]) + rng.normal(0, 0.3, 600))
-    model = MetaGP(episode_rows=128, exact_rows=request.param, inducing_rows=150)
+    model = MetaGP(steps=50, episode_rows=128, exact_rows=request.param, inducing_rows=150)
     return model.fit(X, t=t, y=y), X, 100 * (1 + X[:, 1])
 
 

@@ -57,9 +57,12 @@ class _WithDose(MetaGP):
 
     def hyperprior(self, p: int, shares: Array) -> Hyperprior:
         k = len(shares)
-        return super().hyperprior(p - 1, shares) | {
+        expected = super().hyperprior(p - 1, shares)
+        del expected["noise_slope"]
+        return expected | {
             "arm_rho": (np.ones(k), 0.2),
             "log_d": (-0.5, 1.0),
+            "log_offset": (-1.0, 0.5),
             "dose_rate": (1.5, 0.7),
             "arm_dose_rate": (np.full(k, 1.5), 0.7),
             "log_g": (np.array([-1.0, -1.0]), 1.4),  # for the shared part and for the own
@@ -68,7 +71,7 @@ class _WithDose(MetaGP):
 
     def noise(self, prior: Prior, Z: Array, arm: Array) -> Array:
         """One level for each arm: a trend in the covariates can pass their effects off as noise."""
-        return super().noise(prior, np.zeros_like(Z[:, :-1]), arm)
+        return super().noise(prior | {"noise_slope": np.zeros(Z.shape[1])}, Z, arm)
 
     def learn(self, Z: Array, arm: Array, s: Array, y: Array, rng: Generator) -> None:
         self.arms_ = np.unique(arm)
