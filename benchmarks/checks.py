@@ -1,0 +1,293 @@
+"""How often the doubly robust checks are right. Run it from the project's root:
+
+    PYTHONPATH=. python benchmarks/checks.py nulls coverage [--runs N]
+    PYTHONPATH=. python benchmarks/checks.py doubleml
+    PYTHONPATH=. python benchmarks/checks.py nsw 401k star hillstrom shuffles [--out DIR]
+
+The simulations use OLS2, a wrong model in most of them, so the propensities must carry the answer.
+The public studies go through `metaite estimate`, and each leaves its files and its report.txt in a
+folder of DIR. Times are CPU seconds. The status is 1 if a claim about a public study fails.
+"""
+
+import argparse
+import csv
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import data
+from baselines import OLS2
+from doubly_robust import CrossFit, cross_fit
+from metaite_inputs import Array
+from metaite_lab import cli
+from metaite_lab._tables import markdown
+from nets import sigmoid
+
+# Studies in which the treatment does nothing
+
+
+class Null(NamedTuple):
+    """The risk adds to the outcome, and `pull` times it to the log odds of being treated."""
+
+    risk: Callable[[Array], Array]
+    pull: float = 1.0
+    log_odds: float = 0.0
+    buyers: float = 0.0  # if above 0, the outcome is what this share of the rows spends
+    rows: int = 1000
+
+
+NULLS = {
+    "a plain trial": Null(lambda X: X[:, 0], pull=0),
+    "a line": Null(lambda X: X[:, 0]),
+    "a wave": Null(lambda X: 1.5 * np.sin(2.5 * X[:, 0])),
+    "two thresholds": Null(lambda X: 2.0 * (X[:, 0] > 0.4) * (X[:, 1] < -0.2), log_odds=-1),
+    "a ring": Null(lambda X: 2.0 * (np.hypot(X[:, 0], X[:, 1]) > 1.2), log_odds=-1),
+    "three columns multiplied": Null(lambda X: 1.5 * np.tanh(2 * X[:, :3].prod(1))),
+    "a bend, in 300 rows": Null(lambda X: np.minimum(X[:, 0] ** 2, 3) - 1, rows=300),
+    "a small arm with few buyers": Null(lambda X: 0 * X[:, 0], log_odds=-2.5, buyers=0.04),
+    "no overlap": Null(lambda X: np.sign(X[:, 0] * X[:, 1]), pull=50),
+}
+
+
+def false_findings(null: Null, seed: int) -> list[bool]:
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(null.rows, 6))
+    risk = null.risk(X)
+    t = rng.random(null.rows) < sigmoid(null.log_odds + null.pull * risk)
+    y = risk + rng.normal(size=null.rows)
+    if null.buyers:
+        y = np.exp(y) * (rng.random(null.rows) < null.buyers)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        found = cross_fit(OLS2(), X, t=t, y=y)
+        tests = [found.average(), found.heterogeneity(), found.policy_gain()]
+    return [test.p < 0.05 and not caught for test in tests] + [bool(caught)]
+
+
+def nulls(runs: int) -> None:
+    rows = [["what confounds", "finds an effect", "variation", "a gain", "warns"]]
+    for name, null in NULLS.items():
+        rates = np.mean([false_findings(null, seed) for seed in range(runs)], axis=0)
+        rows.append([name, *(f"{rate:.3f}" for rate in rates)])
+    print(markdown(rows))
+
+
+# Studies with an effect, rare arms and clusters
+
+
+class World(NamedTuple):
+    shares: tuple[float, ...] = (0.78, 0.18, 0.04)  # of 1,000 rows
+    cluster_rows: int = 1
+    slope: float = 0.0  # of the last arm's effect along a covariate
+
+
+WORLDS = {
+    "an arm of 40 rows": World(),
+    "the same, in 8 clusters": World(cluster_rows=5),
+    "two arms given to 40 clusters": World((0.5, 0.5), cluster_rows=25),
+    "two arms, and an effect that varies": World((0.5, 0.5), slope=0.5),
+}
+
+
+def covered(world: World, seed: int, n: int = 1000) -> list[bool]:
+    """The last arm adds 1 on average: over all rows, over its own, and over a group."""
+    rng = np.random.default_rng(seed)
+    cluster = np.arange(n) // world.cluster_rows
+    count = cluster.max() + 1
+    confounder = rng.normal(size=count)
+    X = np.column_stack([confounder[cluster], rng.normal(size=(n, 4))])
+    # The rare arm keeps its size: each arm in turn goes to the clusters that lean most to it.
+    last = len(world.shares) - 1
+    arm = np.zeros(count, int)
+    for j in range(last, 0, -1):
+        leaning = np.where(arm, -np.inf, 0.6 * confounder + rng.logistic(size=count))
+        arm[np.argsort(-leaning)[: round(world.shares[j] * count)]] = j
+    t = arm[cluster]
+    noise = 0.5 * rng.normal(size=count)[cluster] + 0.87 * rng.normal(size=n)
+    y = X[:, 0] + X[:, 0] ** 2 / 2 + X[:, 2] + noise + (t == last) * (1 + world.slope * X[:, 1])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        found = cross_fit(OLS2(), X, t=t, y=y, clusters=cluster, seed=seed)
+        averages = [found.average(T1=last, among=among) for among in ["all", "treated"]]
+        averages.append(found.by_group(X[:, 3] > 0, T1=last)[True])
+    return [average.low <= 1 <= average.high for average in averages]
+
+
+def coverage(runs: int) -> None:
+    rows = [["study", "holds the truth: all rows", "the treated", "a group"]]
+    for name, world in WORLDS.items():
+        rates = np.mean([covered(world, seed) for seed in range(runs)], axis=0)
+        rows.append([name, *(f"{rate:.3f}" for rate in rates)])
+    print(markdown(rows))
+
+
+# DoubleML, on the same out-of-fold predictions
+
+
+def from_doubleml(found: CrossFit, among: str) -> list[float]:
+    import doubleml  # only this part needs it
+
+    peer = doubleml.DoubleMLIRM(
+        doubleml.DoubleMLData.from_arrays(found.Z, found.y, found.arm),
+        doubleml.utils.DMLDummyRegressor(),
+        doubleml.utils.DMLDummyClassifier(),
+        score="ATE" if among == "all" else "ATTE",
+        normalize_ipw=among == "all",
+    )
+    given = {
+        "ml_g0": found.predictions[:, [0]],
+        "ml_g1": found.predictions[:, [1]],
+        "ml_m": found.propensities[:, [1]],
+    }
+    peer.fit(external_predictions={"d": given}).sensitivity_analysis()
+    return [peer.coef[0], peer.se[0], peer.sensitivity_params["rv"][0]]
+
+
+def beside_doubleml() -> None:
+    """We differ a little by design: in leverage, a floor under e, and the mean squared weight."""
+    rows = [["rows", "among", "average", "theirs", "s.e.", "theirs", "robustness", "theirs"]]
+    for n in [500, 5000]:
+        rng = np.random.default_rng(n)
+        X = rng.normal(size=(n, 5))
+        t = 1 * (rng.logistic(size=n) < 0.6 * X[:, 0] - 0.5)
+        y = X[:, 0] + (X[:, 0] > 0) + t * (0.5 + 0.3 * X[:, 0]) + rng.normal(size=n)
+        found = cross_fit(OLS2(), X, t=t, y=y)
+        for among in ["all", "treated"]:
+            average = found.average(among=among)
+            ours = [average.value, average.se, found.robustness(among=among).value]
+            pairs = np.column_stack([ours, from_doubleml(found, among)])
+            rows.append([f"{n:,}", among, *(f"{value:.4f}" for value in pairs.ravel())])
+    print(markdown(rows))
+
+
+# Public studies whose answers are known
+
+Claims = Iterator[tuple[bool, str]]
+
+
+class Figure(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.4g} ({self.low:.4g} to {self.high:.4g})"
+
+
+class Run(NamedTuple):
+    report: str
+    averages: dict[tuple[str, str], Figure]  # the doubly robust ones, by arm and among
+    seconds: float
+
+
+def estimate(file: Path, out: Path, model: str, *options: str) -> Run:
+    out.mkdir(parents=True, exist_ok=True)
+    start = time.process_time()
+    with (out / "report.txt").open("w", encoding="utf-8") as report, redirect_stdout(report):
+        if cli.main(["estimate", str(file), "--out", str(out), "--model", model, *options]):
+            sys.exit(1)
+    seconds = time.process_time() - start
+    averages = {}
+    with (out / "summary.csv").open(encoding="utf-8-sig") as sheet:
+        for row in csv.DictReader(sheet):
+            if row["figure"] == "doubly robust":
+                numbers = (float(row[name] or "nan") for name in Figure._fields)
+                averages[row["arm"], row["among"]] = Figure(*numbers)
+    said = " ".join((out / "report.txt").read_text(encoding="utf-8").split())
+    return Run(said, averages, seconds)
+
+
+def nsw(out: Path, model: str) -> Claims:
+    X, t, y, columns = data.load_nsw()
+    header = ",".join([*columns, "treat", "re78"])
+    np.savetxt(out / "nsw.csv", np.column_stack([X, t, y]), "%g", ",", header=header, comments="")
+    run = estimate(out / "nsw.csv", out / "nsw", model, "--treatment", "treat", "--outcome", "re78")
+    treated = run.averages["1", "treated"]
+    yield treated.low < 1794 < treated.high, f"on the treated, {treated} holds 1,794"
+    leads = "work? On the treated" in run.report and "all rows unsupported" in run.report
+    yield leads, f"that comes first, and the all-rows average is marked; {run.seconds:.0f} s"
+
+
+def savings(out: Path, model: str) -> Claims:
+    options = ["--treatment", "e401k", "--outcome", "nettfa"]
+    options += ["--covariates", "inc", "age", "marr", "male", "fsize", "pira"]
+    run = estimate(data.fetch("k401ksubs.csv"), out / "401k", model, *options)
+    found = run.averages["1", "all"]
+    # DoubleML with random forests gives 7.7 (5.2 to 10.3).
+    yield 5.2 < found.value < 10.3 and found.low > 0, f"a plan adds {found}; {run.seconds:.0f} s"
+
+
+def star(out: Path, model: str) -> Claims:
+    options = ["--treatment", "classk", "--outcome", "tmathssk", "--control", "regular"]
+    options += ["--by", "sex", "--drop", "treadssk"]
+    options += ["--categorical", "schidkn"]  # pupils were randomised within their school
+    run = estimate(data.fetch("Star.csv"), out / "star", model, *options)
+    small = run.averages["small.class", "all"]
+    boys = run.averages["small.class", "sex=boy"]
+    girls = run.averages["small.class", "sex=girl"]
+    # A regression with an intercept for each school gives 9.4.
+    yield abs(small.value - 9.4) < 1.5, f"small classes add {small}; {run.seconds:.0f} s"
+    yield boys.value > girls.value, f"more for boys, {boys}, than for girls, {girls}"
+
+
+def hillstrom(out: Path, model: str) -> Claims:
+    options = ["--treatment", "segment", "--outcome", "visit", "--control", "No E-Mail"]
+    options += ["--drop", "conversion", "spend", "--randomized"]
+    run = estimate(data.fetch("hillstrom.csv"), out / "mail", model, *options)
+    _, found, rest = run.report.partition("'Womens E-Mail': yes")
+    named = bool(found) and " womens: " in rest
+    yield named, f"the women's mail varies, and `womens` is named; {run.seconds:.0f} s"
+
+
+def shuffles(out: Path, model: str) -> Claims:
+    """ACTG175, with its arms shuffled, so that no finding can be true."""
+    header, *rows = (line.split() for line in data.fetch("ACTG175.txt").read_text().splitlines())
+    table = np.array(rows)
+    arms = header.index("arms")
+    options = ["--treatment", "arms", "--outcome", "cd420", "--drop", "pidnum", "treat"]
+    options += ["offtrt", "cd496", "r", "cd820", "cens", "days"]
+    reports = []
+    for seed in range(20):
+        table[:, arms] = np.random.default_rng(seed).permutation(table[:, arms])
+        np.savetxt(out / "placebo.csv", np.vstack([header, table]), "%s", ",")
+        reports.append(estimate(out / "placebo.csv", out / "placebo", model, *options).report)
+    gains = sum("row by row? Yes" in report for report in reports)
+    varies = sum("': yes." in report for report in reports)
+    yield max(gains, varies) <= 3, f"of 20, {gains} claim a gain and {varies} variation"
+
+
+SIMULATED = {"nulls": nulls, "coverage": coverage}
+PUBLIC = {"nsw": nsw, "401k": savings, "star": star, "hillstrom": hillstrom, "shuffles": shuffles}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="+", choices=[*SIMULATED, "doubleml", *PUBLIC])
+    parser.add_argument("--runs", type=int, default=200, help="of each simulated study")
+    parser.add_argument("--out", type=Path, default=Path("metaite-checks"))
+    parser.add_argument("--model", default="MetaGP", help="for the public studies")
+    options = parser.parse_args()
+    failed = False
+    for part in options.parts:
+        if part in SIMULATED:
+            SIMULATED[part](options.runs)
+        elif part == "doubleml":
+            beside_doubleml()
+        else:
+            options.out.mkdir(parents=True, exist_ok=True)
+            for holds, claim in PUBLIC[part](options.out, options.model):
+                print(f"{'ok' if holds else 'FAILS':5} {part}: {claim}", flush=True)
+                failed |= not holds
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
