@@ -12,8 +12,9 @@ from autograd.tracer import getval
 from numpy.random import Generator
 
 from baselines import TARNet, unit_length
+from doubly_robust import fit_propensity
 from metaite import mmd2
-from nets import Array, Tree, hidden, init_mlp, mean, mlp, sigmoid, squared_distances
+from nets import Array, Tree, hidden, init_mlp, mean, mlp, squared_distances
 
 
 def _pairs(phi: Array) -> tuple[Array, Array]:
@@ -88,21 +89,19 @@ class CFRWass(TARNet):
         return self.balance * wasserstein(*_pairs(phi))
 
 
-def _propensity(control: Array, treated: Array) -> tuple[Array, Array]:
-    """Ridge logistic regression by Newton's method, with both arms given equal weight.
+def _propensity(control: Array, treated: Array) -> Callable[[Array], Array]:
+    """A function from rows to their chance of being treated, had the arms been of one size.
 
-    SITE looks for rows near 0.5. With `fit_propensity`, a rare arm would pull all of them to 0.
+    SITE looks for rows near 0.5, and a rare arm would otherwise pull all of them to 0.
     """
-    sizes = [len(control), len(treated)]
-    X = np.column_stack([np.vstack([control, treated]), np.ones(sum(sizes))])
-    t = np.repeat([0, 1], sizes)
-    weight = np.repeat(min(sizes) / np.array(sizes), sizes)
-    w = np.zeros(X.shape[1])
-    for _ in range(10):
-        e = sigmoid(X @ w)
-        hessian = X.T * (weight * e * (1 - e)) @ X + np.eye(len(w))
-        w = w - np.linalg.solve(hessian, X.T @ (weight * (e - t)) + w)
-    return w[:-1], w[-1]
+    sizes = np.array([len(control), len(treated)])
+    chances = fit_propensity(np.vstack([control, treated]), np.repeat([0, 1], sizes), penalty=1.0)
+
+    def propensity(rows: Array) -> Array:
+        odds = chances(rows) / sizes
+        return odds[..., 1] / odds.sum(-1)
+
+    return propensity
 
 
 def _hard_rows(control: Array, treated: Array) -> Array:
@@ -153,8 +152,8 @@ class SITE(TARNet):
             batch = draw(params)
             hard = []
             target = []
-            for j, (w, b) in enumerate(models, 1):
-                e = sigmoid(batch["x"][[0, j]] @ w + b)
+            for j, propensity in enumerate(models, 1):
+                e = propensity(batch["x"][[0, j]])
                 six = _hard_rows(*e)
                 left = e.ravel()[six[_LEFT]]
                 right = e.ravel()[six[_RIGHT]]

@@ -110,8 +110,9 @@ def test_site_picks_the_six_hard_rows():
 
 def test_sites_propensity_is_not_swayed_by_a_rare_arm():
     rng = np.random.default_rng(0)
-    w, b = balancing._propensity(rng.normal(-1, 1, (20000, 1)), rng.normal(1, 1, (1000, 1)))
-    assert [w[0], b] == approx([2, 0], abs=0.15)  # the log ratio of the two densities is 2x
+    propensity = balancing._propensity(rng.normal(-1, 1, (20000, 1)), rng.normal(1, 1, (1000, 1)))
+    e = propensity(np.array([[0.0], [1.0]]))
+    assert np.log(e / (1 - e)) == approx([0, 2], abs=0.15)  # the log ratio of the densities is 2x
 
 
 @pytest.mark.slow
