@@ -40,6 +40,10 @@ class _Rows(NamedTuple):
     y: Array
     inflation: Array
 
+    @property
+    def binary(self) -> bool:
+        return len(np.unique(self.y)) == 2
+
     def take(self, rows: Array) -> "_Rows":
         return _Rows(*(column[rows] for column in self))
 
@@ -204,14 +208,12 @@ class MetaGP(Estimator):
         A rare arm cannot fix every hyperparameter. So each gets a normal distribution q, which a
         KL term ties to the hyperprior (variational inference). The members are draws from q.
         """
-        Z, arm, _, _ = self._rows
-        arms = rows_by_arm(arm)
-        expected = self.hyperprior(Z.shape[1], np.bincount(arm) / len(arm))
-        p = len(expected["score"][0])
-        expected["score"] = _expected_score(self._rows, p, expected["score"][1])
+        Z = self._rows.Z
+        arms = rows_by_arm(self._rows.arm)
+        expected = self._hyperprior_for_rows()
         centre, unflatten = flatten({name: mean for name, (mean, _) in expected.items()})
         deviation, _ = flatten([0 * mean + deviation for mean, deviation in expected.values()])
-        ramps = Ramps.of(Z[:, :p], 10)
+        ramps = Ramps.of(Z[:, : len(expected["score"][0])], 10)
 
         def draw(q: Array, normal: Array) -> Prior:
             mean, log_spread = q  # both in units of the hyperprior's deviation
@@ -241,6 +243,21 @@ class MetaGP(Estimator):
         normals = _mirrored_normals(rng, len(centre))
         return [draw(adam.params, next(normals)) for _ in range(self.members)]
 
+    def _hyperprior_for_rows(self) -> Hyperprior:
+        """The hyperprior, with the score centred, and what these rows cannot teach held at 0."""
+        Z, arm, _, _ = self._rows
+        expected = self.hyperprior(Z.shape[1], np.bincount(arm) / len(arm))
+        zeros, deviation = expected["score"]
+        if len(Z) >= 5 * len(zeros):
+            expected["score"] = _ridge_score(self._rows, len(zeros)), deviation
+        else:  # any score could be made to fit the noise, and the intervals would collapse
+            expected["score"] = zeros, 0.0
+        # Where an event is rare, noise and effects are both small. Trusting those rows more would
+        # make the effects look small everywhere.
+        if self._rows.binary and "noise_slope" in expected:
+            expected["noise_slope"] = zeros, 0.0
+        return expected
+
     def _evidence_weight(self, episode: _Rows) -> float:
         """How many episodes the data are worth: 1 if an episode holds all of the smallest arm.
 
@@ -248,7 +265,7 @@ class MetaGP(Estimator):
         would be invented to explain it. So yes-or-no outcomes count half.
         """
         episodes = np.bincount(self._rows.arm).min() / np.bincount(episode.arm).min()
-        return episodes / 2 if len(np.unique(self._rows.y)) == 2 else episodes
+        return episodes / 2 if self._rows.binary else episodes
 
     def _noise(self, prior: Prior, rows: _Rows) -> Array:
         return self.noise(prior, rows.Z, rows.arm) * rows.inflation
@@ -385,18 +402,13 @@ def _share_evenly(rng: Generator, arms: list[Array], total: int) -> Array:
     return np.concatenate(chosen)
 
 
-def _expected_score(rows: _Rows, p: int, deviation: Array) -> tuple[Array, Array]:
-    """The score's hyperprior: around a ridge regression within arms, scaled to a deviation of 1.
-
-    With under 5 rows for each covariate, any score can be made to fit the noise. It is then 0.
-    """
-    if len(rows.y) < 5 * p:
-        return np.zeros(p), 0.0
+def _ridge_score(rows: _Rows, p: int) -> Array:
+    """The weights of a ridge regression within arms, scaled to give a score of deviation 1."""
     within = rows.Z[:, :p].copy()
     for own in rows_by_arm(rows.arm):
         within[own] -= within[own].mean(0)
     w = np.linalg.solve(within.T @ within + 10 * np.eye(p), rows.y @ within)
-    return w * p**0.5 / (np.std(within @ w) + 1e-9), deviation
+    return w * p**0.5 / (np.std(within @ w) + 1e-9)
 
 
 def _inflation(residuals: Array, limit: float) -> Array:

@@ -1,5 +1,6 @@
 """EconML's and stochtree's methods behind our interface, each with a fair setting."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -47,14 +48,19 @@ class EconMLForest(EconMLX):
         return self._y_spread * np.array(bounds)
 
 
+@dataclass(eq=False, kw_only=True)
 class BART(_Peer):
     """One sum of trees in the covariates, the fitted propensities and the arm."""
+
+    burn_in: int = 1500  # sweeps
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Any) -> None:
         self.propensity = LogisticRegression(max_iter=1000).fit(Z, arm)
         general = {"num_threads": 1, "random_seed": self.seed}
-        chain = {"num_gfr": 10, "num_burnin": 100, "num_mcmc": 400, "general_params": general}
-        self._sample(Z, self._indicators(arm), self._chances(Z), y, chain)
+        chain = {"num_gfr": 10, "num_burnin": self.burn_in, "num_mcmc": 400}
+        self._sample(
+            Z, self._indicators(arm), self._chances(Z), y, chain | {"general_params": general}
+        )
 
     def _indicators(self, arm: Array) -> Array:
         return np.eye(len(self.arms_))[arm, 1:]

@@ -26,8 +26,9 @@ LIBRARIES: dict[str, Model] = {
     "EconML X-learner": EconMLX(),
     "EconML forest": EconMLForest(),
     "BART": BART(),
-    "BCF": BCF(),
+    "BCF": BCF(burn_in=100),
 }
+LONG_BCF = "BCF, 1,500 sweeps"  # a check that the shorter chain has settled
 MODELS: dict[str, Model] = {
     "ZeroEffect": ZeroEffect(),
     "ArmMeans": ArmMeans(),
@@ -40,7 +41,10 @@ MODELS: dict[str, Model] = {
 
 
 def plan(repeats: int = 10, world_repeats: int = 3) -> runner.Study:
-    """BCF is too slow for twenty arms, and is left out of that world."""
+    """BCF is too slow for twenty arms, and is left out of that world.
+
+    Its long chain is slower still, so that gets one repeat, and none on the two largest worlds.
+    """
     fits = [
         (data, model, repeat)
         for repeat in range(repeats)
@@ -48,7 +52,10 @@ def plan(repeats: int = 10, world_repeats: int = 3) -> runner.Study:
         for model in MODELS
         if (data, model) != ("many", "BCF")
     ]
-    return runner.Study("peers", SUITES | WORLDS, MODELS, fits, measure)
+    fits += [
+        (data, LONG_BCF, 0) for data in SUITES | WORLDS if data not in ("many", "large", "wide")
+    ]
+    return runner.Study("peers", SUITES | WORLDS, MODELS | {LONG_BCF: BCF()}, fits, measure)
 
 
 def mean(results: Results, data: str, model: str, metric: str) -> float:
@@ -63,6 +70,15 @@ def by_data(figures: dict[str, list[float]], names: list[str]) -> str:
         if not np.isnan(row).all()
     ]
     return markdown([["method", *names], *body])
+
+
+def long_chain(results: Results) -> str:
+    names = [data for data in SUITES | WORLDS if results.fits(data, LONG_BCF)]
+    ratios = [
+        results.values(data, LONG_BCF, "miss")[0] / results.values(data, "BCF", "miss")[0]
+        for data in names
+    ]
+    return by_data({"BCF": [*ratios, np.exp(np.mean(np.log(ratios)))]}, [*names, "all"])
 
 
 def tables(results: Results) -> dict[str, str]:
@@ -81,8 +97,10 @@ def tables(results: Results) -> dict[str, str]:
         "Error on the worlds, over the best library's": by_data(ratios, [*WORLDS, "all"]),
         "Coverage of 95% intervals": by_data(means("covered", known), known),
         "Coverage in the smallest arm": by_data(means("covered_smallest", known), known),
+        "Coverage of the average effect": by_data(means("covered_average", known), known),
         "Width of 95% intervals": by_data(means("width", known), known),
         "CPU seconds of a fit": by_data(means("fit_seconds", known), known),
+        "BCF's error with 1,500 sweeps of burn-in, over that with 100": long_chain(results),
     }
 
 

@@ -98,7 +98,8 @@ def _pattern(rng: Generator, drivers: Array, terms: int, style: str) -> Array:
     parts = []
     for i in range(terms):
         first, second = rng.permutation(len(drivers))[:2]
-        u, v, (c, d) = drivers[first], drivers[second], rng.uniform(-0.6, 0.6, 2)
+        u, v = drivers[[first, second]]
+        c, d = rng.uniform(-0.6, 0.6, 2)
         bends = [u, np.sin(2 * u + c), u * v, abs(u - c)]
         thresholds = [u > c, (u > c) * (v < d), (u - c).clip(0), u > d]
         bent = style == "smooth" or (style != "steps" and rng.random() < 0.5)
@@ -109,10 +110,13 @@ def _pattern(rng: Generator, drivers: Array, terms: int, style: str) -> Array:
 
 def world(name: str, seed: int) -> data.Dataset:
     """Outcomes, effects and arms all depend on the ranks of the eight most varied columns."""
-    rng, sizes = np.random.default_rng([seed, *name.encode()]), WORLD_SIZES[name]
-    X, k = _population(rng, seed), len(sizes)
+    rng = np.random.default_rng([seed, *name.encode()])
+    sizes = WORLD_SIZES[name]
+    k = len(sizes)
+    X = _population(rng, seed)
     most_varied = sorted(X.T, key=lambda column: -len(np.unique(column)))[:8]
-    drivers, detail = np.array([*map(_rank_score, most_varied)]), 2 if name == "large" else 1
+    drivers = np.array([_rank_score(column) for column in most_varied])
+    detail = 2 if name == "large" else 1
     untreated = 2 * _pattern(rng, drivers, 5 * detail, name)
     levels = rng.normal(1, 0.5, (k, 1))
     varying = np.array([_pattern(rng, drivers, 2 * detail, name) for _ in range(k)])
@@ -129,14 +133,17 @@ def world(name: str, seed: int) -> data.Dataset:
         case "uneven":
             noise *= np.outer([0.4, 1, 2], np.exp(drivers[0] / 2))
         case "constant":
-            varying, logits = 0 * varying, np.outer([0, 0.7, 0.7], untreated)
+            varying = 0 * varying
+            logits = np.outer([0, 0.7, 0.7], untreated)
         case "many":
             varying = rng.normal(0, 0.8, (k, 2)) @ varying[:2]
         case "unlike":
             others = np.array([2 * _pattern(rng, drivers, 4, name) for _ in range(k)])
-            levels, varying = 0 * levels, others - untreated
+            levels = 0 * levels
+            varying = others - untreated
         case "wide":
-            X, noise = np.hstack([X, *(rng.permuted(X, axis=0) for _ in range(3))]), noise / 3
+            X = np.hstack([X, *(rng.permuted(X, axis=0) for _ in range(3))])
+            noise /= 3
     truth = np.vstack([untreated, untreated + (levels + varying)[1:]])
     seen = truth + noise
     if name == "binary":
@@ -167,10 +174,14 @@ def measure(model: Any, d: data.Dataset) -> dict[str, float]:
         return found | {"miss": metrics.rmse(predicted, d.truth)}
     found["miss"] = metrics.effect_error(predicted, d.truth)
     if hasattr(model, "effect_interval"):
-        arms, X = range(1, d.truth.shape[1]), d.X_test[:200]
+        arms = range(1, d.truth.shape[1])
+        X = d.X_test[:200]
         low, high = np.stack([model.effect_interval(X, T0=0, T1=j) for j in arms], axis=-1)
         effects = d.truth[:200, 1:] - d.truth[:200, :1]
         inside = (low <= effects) & (effects <= high)
         found |= {"covered": inside.mean(), "width": np.mean(high - low)}
         found["covered_smallest"] = inside[:, -1].mean()
+        if hasattr(model, "ate_interval"):
+            low, high = np.transpose([model.ate_interval(X, T0=0, T1=j) for j in arms])
+            found["covered_average"] = np.mean((low <= effects.mean(0)) & (effects.mean(0) <= high))
     return found
