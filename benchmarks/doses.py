@@ -1,10 +1,10 @@
-"""How often do DoseGP's 95% intervals hold the truth?
+"""How often do DoseGP's 95% intervals hold the truth, and what does its careful advice cost?
 
     OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/doses.py average
-    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/doses.py bands
+    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/doses.py study
 
 `average` tries `average_curve` on small studies of one drug, whose dose follows covariates that
-also drive the outcome. `bands` tries `curve_interval` on data sets of the dose study.
+also drive the outcome. `study` tries `curve_interval` and `recommend` on the dose study's data.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.random import Generator
 
 from estimator import Array
-from metaite_lab.dose import DoseGP
+from metaite_lab.dose import DoseDataset, DoseGP, root_pe
 from metaite_lab.studies import dose_study
 from nets import sigmoid
 
@@ -97,18 +97,28 @@ def average(repeats: int) -> None:
         print(f"{make.__name__}: {describe(curve)}; {describe(differences)}", flush=True)
 
 
-def bands(repeats: int) -> None:
-    """For 50 test rows, at every arm and dose of the grid, whether it is supported or not."""
-    print("data: coverage and mean width")
-    for name in ("News-4", "rare arms", "custom"):
-        source = dose_study().sources[name]
-        found = []
+def study(repeats: int) -> None:
+    """The bands are for 30 test rows, at every arm and 17 doses, supported or not."""
+    print("data: the bands' coverage and width; √PE of the curves' highest point, and of recommend")
+    for name, source in dose_study().sources.items():
+        bands = []
+        errors = []
         for seed in range(repeats):
             d = source.make(seed=seed, **dict(source.settings))
             model = DoseGP(seed=seed).fit(d.X, t=d.t, dose=d.dose, y=d.y)
-            low, high = model.curve_interval(d.X_test[:50], doses=d.doses)
-            found.append(judge(low, high, d.truth[:50]))
-        print(f"{name}: {describe(found)}", flush=True)
+            low, high = model.curve_interval(d.X_test[:30], doses=d.doses[::4])
+            bands.append(judge(low, high, d.truth[:30, :, ::4]))
+            curves = model.curves(d.X_test, doses=d.doses)
+            errors.append((root_pe(curves, d.truth), advice_error(model, d)))
+        free, advised = np.mean(errors, axis=0)
+        print(f"{name}: {describe(bands)}; {free:.3f}, {advised:.3f}", flush=True)
+
+
+def advice_error(model: DoseGP, d: DoseDataset) -> float:
+    """√PE of `recommend`. Between the doses of the grid, the truth is interpolated."""
+    choices = zip(d.truth, *model.recommend(d.X_test), strict=True)
+    worth = [np.interp(dose, d.doses, curves[arm]) for curves, arm, dose in choices]
+    return float(np.sqrt(np.mean((d.truth.max(axis=(1, 2)) - worth) ** 2)))
 
 
 def judge(low: Array, high: Array, truth: Array) -> tuple[float, float]:
@@ -124,14 +134,14 @@ def describe(repeats: list[tuple[float, float]]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["average", "bands"])
+    parser.add_argument("what", choices=["average", "study"])
     parser.add_argument("--repeats", type=int)
     given = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     if given.what == "average":
         average(given.repeats or 30)
     else:
-        bands(given.repeats or 3)
+        study(given.repeats or 5)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ every_model = pytest.mark.parametrize(
 )  # fmt: skip
 
 
+@pytest.mark.slow
 @every_model
 def test_every_model_finds_one_rising_and_one_falling_curve(model):
     X, t, s = rows(1000, 2)
@@ -34,6 +35,7 @@ def test_every_model_finds_one_rising_and_one_falling_curve(model):
     assert curves.mean(0) == approx(np.array([[0.2, 0.8], [0.8, 0.2]]), abs=0.07)
 
 
+@pytest.mark.slow
 @every_model
 def test_every_model_finds_the_curve_of_a_single_drug(model):
     X, _, s = rows(500, 2)
@@ -41,6 +43,7 @@ def test_every_model_finds_the_curve_of_a_single_drug(model):
     assert curves.mean(0) == approx(np.array([[0.2, 0.8]]), abs=0.07)
 
 
+@pytest.mark.slow
 @every_model
 def test_a_placebo_does_not_borrow_the_drugs_curve(model):
     X, _, _ = rows(500, 2)
@@ -57,6 +60,7 @@ def test_the_forest_cuts_halfway_between_doses_and_recommends_one_that_was_given
     assert set(model.recommend(X[:20]).dose) == {100}
 
 
+@pytest.mark.slow
 def test_the_mlp_does_not_mix_up_the_arm_and_the_dose():
     X, t, s = rows(500, 2)
     model = dose.DoseMLP(steps=400).fit(X, t=t, dose=s, y=5 * t + s)
@@ -110,6 +114,7 @@ def test_a_range_without_rows_borrows_the_nearest_head_of_its_own_arm():
     assert moved(model, params, 1, 0.1)["heads"] == [5 + 2]
 
 
+@pytest.mark.slow
 def test_drnet_follows_the_dose_inside_one_range():
     X, t, s = rows(500, 2)
     model = dose.DRNet(ranges=1, steps=400).fit(X, t=t, dose=s, y=s)
@@ -172,6 +177,7 @@ def test_the_forest_splits_where_the_effect_changes_and_not_where_the_outcome_do
     assert model.effect([[-1, 0, 0, 0, 0], [1, 0, 0, 0, 0]]) == approx([-2, 2], abs=0.3)
 
 
+@pytest.mark.slow
 def test_the_forest_adjusts_for_confounding_with_three_arms():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(3000, 3))
@@ -185,6 +191,18 @@ def test_the_dose_kernel_is_matern_five_halves():
     assert _gp._matern(np.array([0.1]), np.array([0.1, 0.4]), np.log(2))[0] == approx(
         [1, (1 + r + r**2 / 3) * np.exp(-r)]
     )
+
+
+def test_every_hyperparameter_of_dose_gp_changes_its_covariance():
+    X, t, s = rows(40, 2)
+    gp = dose.DoseGP(members=1, steps=1).fit(X, t=t, dose=s, y=X[:, 0])._gp
+    prior, Z = gp._posteriors[0].prior, np.column_stack([X, s])
+
+    def covariance(prior):
+        return gp.kernel(prior, Z, t, Z, t) + np.diag(gp.noise(prior, Z, t))
+
+    for name in prior.keys() - {"ramps"}:
+        assert not np.allclose(covariance(prior | {name: prior[name] + 1}), covariance(prior)), name
 
 
 def test_dose_gp_gives_the_textbook_posterior_of_its_kernel():
@@ -205,6 +223,7 @@ def test_dose_gp_gives_the_textbook_posterior_of_its_kernel():
         assert low[:, arm, 0] == approx(mean - half) and high[:, arm, 0] == approx(mean + half)
 
 
+@pytest.mark.slow
 def test_dose_gps_bands_cover_the_truth_and_widen_where_no_dose_was_given():
     X, t, s = rows(300, 2)
     kept = abs(s - 0.5) > 0.2
@@ -217,6 +236,7 @@ def test_dose_gps_bands_cover_the_truth_and_widen_where_no_dose_was_given():
     assert 1.5 * width[10] < width[32] < 2
 
 
+@pytest.mark.slow
 def test_dose_gp_trusts_the_noisy_rows_at_a_peak_and_ignores_a_typo():
     X, t, s = rows(200, 2)
     curve = 10 * np.exp(-(((s - 0.7) / 0.08) ** 2))

@@ -46,14 +46,14 @@ def test_predict_and_curves_agree(model, trial):
     assert model.predict(X, dose=model.doses_[own]) == approx(curves[range(7), :, own], abs=1e-4)
 
 
+@pytest.mark.parametrize("make", [dose.DoseKNN, dose.DoseForest, dose.DRNet])
 @pytest.mark.parametrize("sign", [1, -1])
-def test_the_advice_is_the_best_supported_choice_and_dose_gp_goes_by_its_band(model, trial, sign):
+def test_the_advice_is_the_best_supported_choice(make, trial, sign):
+    model = shrunk(make())
     X = trial["X"][:7]
     arm, mg = model.fit(**trial).recommend(X, maximize=sign > 0)
     doses = np.append(mg, model.doses_)
     worth = sign * model.curves(X, doses=doses)
-    if isinstance(model, dose.DoseGP):
-        worth = np.min(sign * np.array(model.curve_interval(X, doses=doses)), axis=0)
     worth[~model.supported(X, doses=doses)] = -np.inf
     chosen = worth[range(7), (arm == "zinc") * 1, range(7)]
     assert (chosen >= worth.max(axis=(1, 2)) - 1e-4).all()

@@ -105,11 +105,12 @@ class DoseEstimator(Model):
 
         def best(Z: Array) -> Array:
             curves = self._at_grid(self._curves, Z, grid)
+            if not np.isfinite(curves).all():
+                return curves  # _in_chunks refuses these
             worth = np.where(in_range & self._support.at(Z, s), sign * curves, -np.inf)
-            highest = worth.max(axis=(1, 2))  # returned so that it is checked for NaN
-            return np.column_stack([self._best(Z, s, worth), highest])
+            return self._best(Z, s, worth)
 
-        arm, at = np.divmod(self._in_chunks(best, table)[:, 0].astype(int), len(grid))
+        arm, at = np.divmod(self._in_chunks(best, table), len(grid))
         return Recommendation(self.arms_[arm], grid[at])
 
     def score(self, X: Any, *, t: Any = None, dose: Any, y: Any) -> float:

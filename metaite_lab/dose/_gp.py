@@ -21,7 +21,6 @@ from metagp import Hyperprior, MetaGP, Prior
 from metaite_lab.dose._base import DoseEstimator
 from nets import Array, progress
 
-_ADVICE_ALPHA = 0.05
 _BLOCK = 512  # points whose variances are worked out at a time
 
 
@@ -172,16 +171,40 @@ class DoseGP(DoseEstimator):
         return self._gp.on_grid(Z, grid)
 
     def _best(self, Z: Array, grid: Array, worth: Array) -> Array:
-        """Choose by the worse end of the band, or a guess could win just for being wild."""
+        """The best of many wild guesses is too high, so wild doses are passed over.
 
-        def worst_case(wanted: Array) -> Array:
-            half = self._gp.half_widths(Z, grid, wanted, _ADVICE_ALPHA) * self._y_spread
-            return np.where(wanted, worth - half, -np.inf)
+        Bands are slow, so an arm's doses are looked at only once that arm is in the lead.
+        """
+        unchecked = np.ones(worth.shape[:2], bool)
+        while True:
+            leading = worth.max(2).argmax(1)[:, None] == np.arange(len(self.arms_))
+            due = leading & unchecked
+            if not due.any():
+                return super()._best(Z, grid, worth)
+            rows = due.any(1)
+            candidates = np.where(due[..., None], worth, -np.inf)[rows]
+            wild = self._wild(Z[rows], grid, candidates)
+            worth[rows] = np.where(wild, -np.inf, worth[rows])
+            unchecked &= ~due
 
-        # Bands are slow. A choice cannot win if its mean is below the favourite's worst case.
-        favourite = worst_case(worth == worth.max(axis=(1, 2), keepdims=True))
-        contenders = worth >= favourite.max(axis=(1, 2), keepdims=True)
-        return super()._best(Z, grid, worst_case(contenders))
+    def _wild(self, Z: Array, grid: Array, worth: Array) -> Array:
+        """(n, k, g): the doses that could win, but whose band is far wider than the safest's.
+
+        A row's safest dose is the one whose band has the best worse end. To advise that one always
+        would be too timid: it would give up a peak for a slope that is a little better known.
+        """
+
+        def highest(values: Array) -> Array:
+            return values.max(axis=(1, 2), keepdims=True)
+
+        def bands(wanted: Array) -> tuple[Array, Array]:
+            half = self._gp.half_widths(Z, grid, wanted, 0.05) * self._y_spread
+            return half, np.where(wanted, worth - half, -np.inf)
+
+        _, favourite_low = bands(worth == highest(worth))
+        half, low = bands(worth >= highest(favourite_low))  # no other dose can be the safest
+        safest_half = highest(half * (low == highest(low)))
+        return half > 1.5 * safest_half
 
     def curve_interval(
         self, X: Any, *, doses: Any = None, alpha: float = 0.05

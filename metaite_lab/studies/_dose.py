@@ -17,7 +17,7 @@ _MODELS = [
 
 
 class _TrueAverage(Model):
-    """A floor that no real study has: each arm's true curve, averaged over the test rows."""
+    """A baseline that no real study has: each arm's true curve, averaged over the test rows."""
 
 
 def _dataset(name: str, quick: bool, seed: int) -> dose.DoseDataset:
@@ -47,7 +47,7 @@ def _measure(model: Any, d: dose.DoseDataset) -> dict[str, Any]:
 
 
 def dose_study(*, repeats: int | None = None, quick: bool = False) -> Study:
-    """Two floors and every dose estimator, on News with doses, its variant, and rare arms."""
+    """Two baselines and every dose estimator, on News with doses, its variant, and rare arms."""
     names = ["News-2", "News-4", "News-8", "News-16", "custom", "rare arms"]
     sources = {name: Source(_dataset, (("name", name), ("quick", quick))) for name in names}
     models: dict[str, Model] = {

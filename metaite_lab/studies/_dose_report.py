@@ -20,7 +20,7 @@ def _by_data(results: Results, names: list[str], models: list[str], metric: str)
 def _by_metric(results: Results, name: str) -> list[list[str]]:
     table = [["method", *(METRICS[metric] for metric in _METRICS), "RMISE minus DRNet"]]
     for model in results.models:
-        gaps = results.paired(name, model, "DRNet", "rmise") * (model != "DRNet")
+        gaps = [] if model == "DRNet" else results.paired(name, model, "DRNet", "rmise")
         cells = [results.cell(name, model, metric) for metric in _METRICS]
         table.append([model, *cells, summary(gaps, median=False)])
     return table
@@ -34,7 +34,9 @@ def _gaps(results: Results, names: list[str], model: str, other: str) -> list[st
 def _losses(ax: Any, results: Results, name: str) -> None:
     for model, look in zip(_NETWORKS, (0, 4, 1, 3), strict=True):
         fits = [row for row in results.fits(name, model) if not row["error"]]
-        for column, style in (("training_loss", ":"), ("held_out_loss", "-")) if fits else ():
+        if not fits:
+            continue
+        for column, style in (("training_loss", ":"), ("held_out_loss", "-")):
             loss = np.mean([np.array(row[column].split(), float) for row in fits], axis=0)
             done = 100 * np.arange(1, len(loss) + 1) / len(loss)
             shown = {"label": model} if style == "-" else {"marker": None}
@@ -46,16 +48,16 @@ def _losses(ax: Any, results: Results, name: str) -> None:
 def report(results: Results) -> tuple[list[str], Any]:
     """The source's tables, the hierarchy's and the rare arms', and one figure with loss curves."""
     news = [name for name in results.data if name.startswith("News")]
-    floors = [model for model in results.models if model.startswith("floor")]
+    baselines = [model for model in results.models if model.startswith("floor")]
     tables = {
         f"News, {METRICS[metric]}": _by_data(results, news, results.models, metric)
         for metric in _METRICS
     }
     pairs = [("DRNet", "DoseTARNet"), ("DRNet", "DoseMLP"), ("DoseTARNet", "DoseMLP")]
-    pairs += [("DoseMetaITE", "DRNet"), ("DoseGP", floors[-1])]
+    pairs += [("DoseMetaITE", "DRNet"), ("DoseGP", baselines[-1])]
     tables["News, RMISE"] += [_gaps(results, news, *pair) for pair in pairs]
     tables["The hierarchy, RMISE"] = [
-        *_by_data(results, results.data, [*floors, "DRNet", "FlatDRNet"], "rmise"),
+        *_by_data(results, results.data, [*baselines, "DRNet", "FlatDRNet"], "rmise"),
         _gaps(results, results.data, "FlatDRNet", "DRNet"),
     ]
     tables["The custom variant"] = _by_metric(results, "custom")
