@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 
 import data
+from metaite_lab import lesson
 from metaite_lab.dose import rmise, root_dpe, root_pe, simulate_dose_custom, simulate_dose_news
 
 S = np.linspace(0, 1, 65)
@@ -94,3 +95,22 @@ def test_sizes_may_be_an_array_and_bad_ones_are_refused_by_name(make):
     for bad in (50, [], [50], [50, 0], [50, 2.5], "ab", np.ones((2, 2), int)):
         with pytest.raises(ValueError, match="a size for each of 2 arms"):
             make(sizes=bad)
+
+
+@pytest.mark.parametrize(
+    "load, name, shape, untreated",
+    [
+        (lesson.incentives, "thornton_hiv.csv", (2829, 2), 0.34),
+        (lesson.births, "bwght.csv", (1387, 5), 120),
+    ],
+)
+def test_a_real_study_has_a_stand_in_that_says_what_it_is(
+    load, name, shape, untreated, public, tmp_path, monkeypatch, capsys
+):
+    with monkeypatch.context() as offline:
+        offline.setenv("METAITE_DATA", str(tmp_path))
+        assert load()[0].shape[1] == shape[1] and "SIMULATED" in capsys.readouterr().out
+    public(name)
+    X, dose, y = load()
+    assert X.shape == shape and y[dose == 0].mean() == approx(untreated, rel=0.02)
+    assert capsys.readouterr().out == ""

@@ -95,6 +95,10 @@ DOSES = {
     "4: DRNet loses with one covariate": "drnet_few > plain_few",
     "5: DoseGP beats DRNet with a rare drug": "gp_rare < drnet_rare",
     "5: the rare drug's band is wider": "(high - low)[0, 1].mean() > (high - low)[0, 0].mean()",
+    "6: the first dollar does the most": "first[1] > second[2]",
+    "7: twenty a day do harm": "twenty[2] < 0",
+    "7: fifty cannot be told from twenty": "fifty[1] < 0 < fifty[2] and not known[-1]",
+    "7: the women are advised not to smoke": "np.mean(advice == 0) >= 0.99",
 }
 INNER_LOOP = {
     "1: MAML, Reptile, control": (
