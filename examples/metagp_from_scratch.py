@@ -51,8 +51,8 @@ def effect_posterior(prior: Prior, x: Array, t: Array, y: Array, new: Array) -> 
     untreated = kernel(prior, new, np.zeros(len(new)), x, t)
     K_new = treated - untreated  # the covariance of the effects with the seen outcomes
     before = 2 * np.exp(prior["own"])  # in an effect, the shared curve cancels and two own remain
-    weights = np.linalg.solve(outcome_covariance(prior, x, t), K_new.T).T  # of each seen outcome
-    return weights @ y, before - np.sum(weights * K_new, axis=1)
+    weights = np.linalg.solve(outcome_covariance(prior, x, t), K_new.T).T  # each row is C⁻¹k*
+    return weights @ y, before - np.sum(weights * K_new, axis=1)  # each sum is k*ᵀC⁻¹k*
 
 
 def true_effect(x: Array) -> Array:
@@ -67,6 +67,7 @@ def main(seed: int = 0) -> None:
 
     grid = np.linspace(-3, 3, 200)
     mean, variance = effect_posterior(learn_prior(x, t, y), x, t, y, grid)
+    # The rival, a T-learner: the gap between two lines is a line, with these two coefficients.
     gap_of_lines = np.polyfit(x[t == 1], y[t == 1], 1) - np.polyfit(x[t == 0], y[t == 0], 1)
 
     print("Root mean square error of a patient's effect:")

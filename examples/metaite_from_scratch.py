@@ -4,7 +4,7 @@ The patients who got one treatment are an arm. From the small arms of thirty rel
 learns how drugs differ. Ten patients are then enough to tell what a new drug does, and for whom.
 
 The loss is that of Zhou, Yao, Xu, Wang and Zhu (2022). Their tasks adapt on one arm and are judged
-on another, where ours stay in one arm. metaite.py adds Adam, weight decay, aids and guards.
+on another, where ours stay in one arm. metaite.py adds Adam, aids for small arms and checks.
 """
 
 from collections.abc import Callable
@@ -97,7 +97,7 @@ def effect(start: Params, untreated: Rows, treated: Rows, x: Array, steps: int) 
 
 
 def draw_drug(rng: Generator) -> Callable[[Array], Array]:
-    """A drug's true effect. For every drug it turns on covariate 1, a marker in the blood."""
+    """A drug's true effect. For every drug it depends on covariate 1, a marker in the blood."""
     size = rng.normal(0, 1.5)
     level = rng.normal(1, 0.5)
     return lambda x: size * np.tanh(2 * x[:, 1]) + level
@@ -114,14 +114,14 @@ def main(seed: int = 0) -> None:
     rng = default_rng(seed)
     untreated = draw_arm(rng, lambda x: 0, 300)
     arms = [untreated] + [draw_arm(rng, draw_drug(rng), 20) for _ in range(30)]
-    x_rare, _ = arms[-1]
+    x_rare, _ = arms[-1]  # the drugs are equally rare, so any will do
     fresh = init_mlp(rng, inputs=8)
 
     new_drugs = [draw_drug(rng) for _ in range(10)]  # the truth: for judging, never for fitting
     new_arms = [draw_arm(rng, drug, 10) for drug in new_drugs]
     x = rng.uniform(-2, 2, (200, 8))
     truth = np.array([drug(x) for drug in new_drugs])
-    shown = np.argmax(np.std(truth, axis=1))
+    shown = np.argmax(np.std(truth, axis=1))  # the drug to draw: its effect varies most
 
     print("Root mean square error of a patient's effect, over ten new drugs:")
     for name, inner_steps, style in [("no inner loop", 0, "+"), ("MetaITE", 1, "o")]:

@@ -61,15 +61,15 @@ TUTORIAL = {
         Case(3, theta=6.0, c=0.0, alpha=0.25),
         Case(4, theta=3.0, c=1.0, alpha=1.0),
         Case(0, theta=4.0, c=2.0, alpha=0.5),
-        hint="The chain rule has two factors: the slope at φ, which is 2(φ - c), and dφ/dθ. "
-        "Leaving out the second is first-order MAML.",
+        hint="The chain rule has two factors: the slope 2(φ - c), taken at φ and not at θ, and "
+        "dφ/dθ. Leaving out the second is first-order MAML.",
     ),
     "maml_loss": Exercise(
         ["the query loss", "its slope in theta"],
         Case((9, 3), theta=9.0, support_loss=_bowl(1), query_loss=_bowl(2), alpha=0.25),
         Case((4, -3.2), theta=0.0, support_loss=_bowl(5), query_loss=_bowl(3), alpha=0.1),
-        hint="Step on the support loss, and return the query loss at the new θ. Keep the step "
-        "inside the function, in plain arithmetic, so that grad can pass through it.",
+        hint="Step on the support loss, and return the query loss at the adapted value φ. Keep "
+        "the step inside the function, in plain arithmetic, so that grad can pass through it.",
         measure=_value_and_slope,
     ),
     "outer_loop": Exercise(
@@ -84,11 +84,11 @@ TUTORIAL = {
             "the support's size",
             "the query's size",
             "the count of rows used",
-            "whether calls differ",
+            "whether the split changes between calls",
         ],
         Case((5, 5, 10, True), rng=np.random.default_rng(0), rows=list(range(10, 20))),
         Case((3, 3, 6, True), rng=np.random.default_rng(0), rows=list(range(10, 16))),
-        hint="Shuffle the rows with rng.permutation, cut them in the middle, and return both.",
+        hint="Call rng.permutation once, and cut the copy that it returns in the middle.",
         measure=_halves,
     ),
     "my_mmd2": Exercise(
