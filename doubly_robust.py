@@ -476,7 +476,9 @@ def _heights(Z: Array, ramps: Sequence[_Ramp], fitted: int | None = None) -> Arr
 
 
 def _with_terms(Z: Array, terms: Sequence[_Term], fitted: int | None = None) -> Array:
-    return np.column_stack([Z, *(_heights(Z, term, fitted).prod(1) for term in terms)])
+    """The regression's columns. A line that went on into a long tail would end in huge weights."""
+    lines = np.clip(Z, -2.5, 2.5)
+    return np.column_stack([lines, *(_heights(Z, term, fitted).prod(1) for term in terms)])
 
 
 def _find_terms(Z: Array, arm: Array, residuals: Array, cluster: Array) -> list[_Term]:
