@@ -12,7 +12,12 @@ from metaite_lab.commands._checks import Checks, Comparison, is_point
 from metaite_lab.commands._effects import Effects
 from metaite_lab.reader import Study
 
-_LOOKS = {"doubly robust": plots.look(0), "model": plots.look(1), "naive": plots.look(6)}
+_LOOKS = {
+    "doubly robust": plots.look(0),
+    "model": plots.look(1),
+    "naive": plots.look(6),
+    "unsupported": {"color": "0.6", "marker": "x"},
+}
 
 
 def picture(study: Study, effects: Effects, checks: Checks | None) -> Any:
@@ -50,7 +55,9 @@ def _legend_below(ax: Any) -> None:
     below = (0.5, -0.55 / (ax.figure.get_figheight() * ax.get_position().height))
     place = {"loc": "upper center", "bbox_to_anchor": below}
     columns = 3 if max(map(len, names)) < 25 else 1
-    legend = ax.legend(named.values(), named, ncols=columns, frameon=False, **place)
+    legend = ax.legend(
+        named.values(), named, ncols=columns, frameon=False, columnspacing=1, **place
+    )
     for text in legend.get_texts():
         text.set_parse_math(False)
 
@@ -117,7 +124,10 @@ def _ranking(ax: Any, study: Study, c: Comparison) -> None:
     look = _LOOKS["doubly robust"]
     for fifth, (predicted, e) in c.fifths.items():
         ax.plot([fifth, fifth], [e.low, e.high], color=look["color"])
-        ax.plot(fifth, e.value, ls="", label="observed, 95% interval", **look)
+        if is_point(e):
+            ax.plot(fifth, e.value, ls="", label="unsupported", **_LOOKS["unsupported"])
+        else:
+            ax.plot(fifth, e.value, ls="", label="observed, 95% interval", **look)
         ax.plot(fifth + 0.15, predicted, ls="", label="predicted", mfc="none", **_LOOKS["model"])
     ax.axhline(0, color="0.5", lw=0.8)
     ax.axhline(c.averages[c.among].value, color="0.5", ls=":", label="average")
@@ -141,11 +151,13 @@ def _groups(ax: Any, study: Study, checks: Checks, column: str) -> None:
         for label, e in found.effects.items():
             height = labels.index(label) + shift
             if is_point(e):
-                _bar(ax, height, e, "unsupported", {"color": "0.6", "marker": "x"})
+                _bar(ax, height, e, "unsupported", _LOOKS["unsupported"])
             else:
                 _bar(ax, height, e, name, plots.look(i))
     ax.axvline(0, color="0.5", lw=0.8)
     ax.locator_params(axis="x", nbins=5)
     plots.name_rows(ax, [_short(label) for label in labels])
     verdict = "effects differ" if any(found.differ for found in groups) else "no clear difference"
+    if all(len(found.ranked) < 2 for found in groups):
+        verdict = "too little overlap to compare"
     plots.label(ax, f"By {_short(column)}: {verdict}", f"{_unit(study)}, 95% interval")
