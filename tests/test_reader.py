@@ -89,18 +89,19 @@ REFUSED = {
     "--encoding": text().replace("north", "Malmö").encode("cp1252"),
     "not utf-8 text": text().encode("utf-16-le"),
     "no rows of data": text([HEADER]),
-    "If lines 2 to 3 are extra header rows": text(
+    "two words such as yes and no. Delete any extra header rows": text(
         [HEADER, ["How old?", "Where?", "Group", "Dose", "Score"], list("vwxyz"), *people()[1:]]
     ),
-    "If line 2 is an extra header row": text([HEADER, ["y", "", "", "mg", "kg"], *people()[1:]]),
-    "If line 42 is a totals row": text() + "Summe,,,20.1,950\n",
-    "If lines 42 to 43 are totals rows": text() + "Sum,,all,20,950\nMean,,all,0.5,24\n",
+    "Delete any extra header rows": text([HEADER, ["y", "", "", "mg", "kg"], *people()[1:]]),
+    "Delete any totals rows": text() + "Summe,,,20.1,950\n",
+    "--drop 'age'. Delete any totals rows": text() + "Sum,,all,20,950\nMean,,all,0.5,24\n",
     "if it is a totals row": text() + "Total,40\n",
     "Line 2 of": text([HEADER] + [[str(i), *row[1:], "5"] for i, row in enumerate(people()[1:])]),
     "--categorical 'stage'": text(added("stage", ["1", "2", "3a", "4"] * 10)),
     "--skip-incomplete": text(edited(3, "result", "")),
     "--categorical 'arm'": text(edited(3, "arm", "NA")),
     "'maybe' on line 2": text(retyped("result", lambda cell: "no")).replace("no\n", "maybe\n", 1),
+    "'maybe' on line 6": "arm,result\n" + "a,yes\nb,no\n" * 2 + "a,maybe\nb,no\n",
     "'6 months' on line 2": text(added("time", ["6 months", *(f"{i} y" for i in range(39))])),
     "'4.691' on line 2": "x\tarm\tresult\n" + "4.691\ta\t1\n971\tb\t2\n" * 2,
     "It needs a header": "",
@@ -191,8 +192,7 @@ def test_a_named_encoding_is_used(read, encoding):
     assert read(content, encoding=encoding).arms == ["control", "médoc"]
 
 
-def test_a_table_holds_the_cells_as_typed(tmp_path, monkeypatch):
-    monkeypatch.setattr(_sheet, "_BLOCK", 2)
+def test_a_table_holds_the_cells_as_typed(tmp_path):
     (tmp_path / "a").write_bytes(b'title\na;A;;\n1;"x\ny";;\n\n2;b ;;\n3;;note;\n')
     table = reader.read_table(tmp_path / "a", ["a"])
     rows = [["1", "x\ny", ""], ["2", "b ", ""], ["3", "", "note"]]
@@ -385,7 +385,7 @@ def test_incomplete_rows_are_counted_by_arm_and_keep_their_place(read):
     )
     assert d.y.tolist() == [float(row[4]) for row in [rows[2], *rows[5:]]]
     assert len(d.X_fit) == len(d.t) == len(d.clusters) == len(d.groups["home town"]) == 37
-    assert list(d.rows.cells()) == rows[1:] and (d.rows.X[4:] == d.X_fit[1:]).all()
+    assert d.rows.table.rows == rows[1:] and (d.rows.X[4:] == d.X_fit[1:]).all()
 
 
 @pytest.mark.parametrize(

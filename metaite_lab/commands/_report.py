@@ -254,8 +254,9 @@ class Report:
         given = ", ".join(f"{self._arm(arm)} for {n:,}" for arm, n in enumerate(counts) if n)
         aim = "highest outcome (--minimize turns this round)" if self.maximize else "lowest outcome"
         yield say(
-            f"Recommended in {self.study.rows.path.name}, for the {aim}: {given}. Of these rows, "
-            f"{effects.clear.sum():,} are clear and {effects.supported.sum():,} supported.",
+            f"Recommended in {self.study.rows.table.path.name}, for the {aim}: {given}. "
+            f"Of these rows, {effects.clear.sum():,} are clear and "
+            f"{effects.supported.sum():,} supported.",
             indent=0,
         )
         notes = [*(self._notes_on_checks(checks) if checks else []), *self._notes_on_outcomes()]

@@ -26,10 +26,10 @@ def effect_rows(study: Study, effects: Effects) -> Iterator[list[str]]:
     for end, name in enumerate(["low", "high"]):
         for arm, ends in effects.intervals.items():
             columns[f"{name}[{study.arms[arm]}]"] = ends[end]
-    yield [*map(as_text, study.rows.header), *columns, "recommended", "clear", "supported"]
+    yield [*map(as_text, study.rows.table.header), *columns, "recommended", "clear", "supported"]
     table = np.column_stack([*columns.values()])
     marks = np.where(np.column_stack([effects.clear, effects.supported]), "yes", "no").tolist()
-    for row, cells in enumerate(study.rows.cells()):
+    for row, cells in enumerate(study.rows.table.rows):
         recommended = as_text(study.arms[effects.recommended[row]])
         yield [*map(as_text, cells), *map(_cell, table[row].tolist()), recommended, *marks[row]]
 

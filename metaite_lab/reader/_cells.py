@@ -7,11 +7,12 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
 
 import numpy as np
 
 from estimator import Array
-from metaite_lab.reader._sheet import Sheet, normal
+from metaite_lab.reader._sheet import Table, normal
 
 _MISSING = re.compile(
     r"""[-–—.?*:_]*                       # a blank, or a stroke in its place
@@ -84,20 +85,10 @@ def amount(word: str, mark: str) -> tuple[float, str] | None:
     return (value, before + after) if known else None
 
 
-def readings(words: list[str]) -> dict[str, list[tuple[float, str]]]:
-    """For each mark under which all the words are amounts, those amounts."""
-    if known := answers(words):
-        return dict.fromkeys(".,", [(float(known[word]), "") for word in words])
-    ways = {}
-    for mark in ".,":
-        found = []
-        for word in words:
-            if not (one := amount(word, mark)):
-                break
-            found.append(one)
-        else:
-            ways[mark] = found
-    return ways
+def amounts(words: list[str], mark: str) -> list[tuple[float, str] | None]:
+    """The amount of each word. If all say yes or no, these are 1 and 0."""
+    known = answers(words)
+    return [(known[word], "") if known else amount(word, mark) for word in words]
 
 
 def unit_of(word: str) -> str | None:
@@ -113,7 +104,7 @@ def has_letters(text: str) -> bool:
 class Cells:
     """One column of a sheet: its distinct words, and for each row a position among them."""
 
-    def __init__(self, sheet: Sheet, j: int) -> None:
+    def __init__(self, sheet: Table, j: int) -> None:
         self.sheet = sheet
         self.name = sheet.names[j]
         self._typed = sheet.column(j)
@@ -131,6 +122,7 @@ class Cells:
         """(n,): what each row's word is worth."""
         return np.array([known.get(word, otherwise) for word in self.words])[self.codes]
 
+    @cached_property
     def spellings(self) -> dict[str, str]:
         """How each word was most often typed."""
         usual: dict[str, str] = {}
@@ -142,14 +134,9 @@ class Cells:
         """Raise for the first row that is bad, if there is one."""
         if not bad.any():
             return
-        rows = np.flatnonzero(bad)
-        lines = [self.sheet.lines[row] for row in rows]
-        cell = self._typed[rows[0]].strip()[:60]
-        message = f"Column {self.name!r} has {cell!r} on line {lines[0]} of {self.sheet.path}{why}"
-        for end, kind in [(bad, "an extra header row"), (bad[::-1], "a totals row")]:
-            if len(rows) == 1 and end[0]:
-                message += f" If line {lines[0]} is {kind}, delete it."
-            elif len(rows) < 5 and end[: len(rows)].all():
-                kinds = kind.partition(" ")[2] + "s"
-                message += f" If lines {lines[0]} to {lines[-1]} are {kinds}, delete them."
-        raise ValueError(message)
+        row = bad.argmax()
+        cell = self._typed[row].strip()[:60]
+        place = f"line {self.sheet.lines[row]} of {self.sheet.path}"
+        if bad.sum() < 5 and (bad[0] or bad[row:].all()):
+            why += f" Delete any {'extra header' if bad[0] else 'totals'} rows."
+        raise ValueError(f"Column {self.name!r} has {cell!r} on {place}{why}")

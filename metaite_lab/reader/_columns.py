@@ -11,14 +11,14 @@ from estimator import Array
 from metaite_lab.reader._cells import (
     Cells,
     amount,
+    amounts,
     answers,
     has_letters,
     is_gap,
     is_missing,
-    readings,
     unit_of,
 )
-from metaite_lab.reader._sheet import END, Sheet, normal
+from metaite_lab.reader._sheet import Table, normal
 
 FEW = 10  # so many values can each be a category, or a group
 MAX_CATEGORIES = 100
@@ -65,7 +65,7 @@ class Numbers(NamedTuple):
 
 class Categories(NamedTuple):
     name: str
-    codes: Array  # (n,), each row's position in `labels`
+    values: Array  # (n,), each row's position in `labels`
     labels: list[str]
 
     def __str__(self) -> str:
@@ -74,42 +74,32 @@ class Categories(NamedTuple):
         no, yes = self.labels
         return f"{no!r} or {yes!r}" if no else f"yes or no: {yes!r} or blank"
 
-    @property
-    def values(self) -> Array:
-        return self.codes
-
-    @property
-    def fill(self) -> int:
-        """The category for a kind of gap that these rows lack: their own, or else the commonest."""
-        return 0 if is_missing(normal(self.labels[0])) else int(np.bincount(self.codes).argmax())
-
     def labels_in_x(self) -> list[str]:
         """Of two categories, one says it all."""
         labels = [f"{self.name} = {label or '(blank)'}" for label in self.labels]
         return labels[1:] if len(labels) == 2 else labels
 
-    def in_x(self, codes: Array) -> Array:
-        """0 and 1 for these codes, or for another file's, where a new gap has the code -1."""
+    def in_x(self, values: Array) -> Array:
         shown = np.arange(len(self.labels))[-len(self.labels_in_x()) :]
-        return np.where(codes < 0, self.fill, codes)[:, None] == shown
+        return values[:, None] == shown
 
     def groups(self) -> Array:
-        return np.array([label or "missing" for label in self.labels])[self.codes]
+        return np.array([label or "missing" for label in self.labels])[self.values]
 
 
 Column = Numbers | Categories
 
 
-def decimal_marks(sheet: Sheet, columns: Iterable[int]) -> set[str]:
-    """The marks that these columns show beyond doubt, in the first block of rows.
+def decimal_marks(sheet: Table, columns: Iterable[int]) -> set[str]:
+    """The marks that these columns show beyond doubt, in the first 1,000 rows.
 
     A column must need its mark, and have it in several cells and in over a tenth of them. One that
     could as well list numbered items shows nothing.
     """
     shown = set()
     for j in columns:
-        words = [word for word in map(normal, sheet.blocks[0][j].split(END)) if not is_gap(word)]
-        fitting = "".join(readings(words))
+        words = [normal(row[j]) for row in sheet.rows[:1000] if not is_gap(normal(row[j]))]
+        fitting = "".join(mark for mark in ".," if all(amount(word, mark) for word in words))
         often = sum(fitting in word for word in words) > max(1, len(words) / 10)
         if len(fitting) == 1 and often and not _are_items(words):
             shown.add(fitting)
@@ -120,40 +110,18 @@ def _are_items(words: list[str]) -> bool:
     return len(set(words)) > 1 and all(map(_ITEMS.fullmatch, words))
 
 
-def as_numbers(cells: Cells, marks: set[str], advice: str) -> Numbers:
-    """`marks` are the file's decimal marks, and `advice` is for a cell that is no number."""
-    amounts = dict(zip(cells.present, _amounts(cells, marks, advice), strict=True))
-    units = Counter(unit for value, unit in amounts.values() if value)  # a zero needs no unit
-    usual = max(units, key=units.__getitem__, default="")
-    odd = {word for word, (value, unit) in amounts.items() if value and unit != usual}
-    odd = {word for word in odd if amounts[word] != (1, usual.removesuffix("s"))}  # 1 day, 2 days
-    elsewhere = f"are in {usual!r}" if usual else "have no unit"
-    cells.refuse(cells.where(odd.__contains__), f", but its other numbers {elsewhere}. {advice}")
-    values = cells.by_row({word: value for word, (value, _) in amounts.items()}, np.nan)
-    gaps = [word for word in cells.words if word not in amounts]
-    typed = cells.spellings() if gaps else {}
-    return Numbers(cells.name, values, usual, sorted(typed[word] for word in gaps))
-
-
-def _amounts(cells: Cells, marks: set[str], advice: str) -> list[tuple[float, str]]:
-    """A file has one decimal mark. Where a column fits both, as 1,234 does, the file decides."""
-    ways = readings(cells.present)
+def _mark_of(cells: Cells, marks: set[str]) -> str:
+    """The mark that fits more of a column's words. Where both fit, as in 1,234, the file's."""
     if "." in marks:
-        ways.pop(",", None)
-    if not ways:
-        tests = {"a number such as -16.3": cells.where(lambda word: amount(word, "."))}
-        if "." not in marks:
-            tests["a number such as -16,3"] = cells.where(lambda word: amount(word, ","))
-        tests["yes or no"] = cells.where(lambda word: answers([word, "yes"]))
-        tests["T or F"] = cells.where(lambda word: answers([word, "t"]))
-        best = max(tests, key=lambda kind: tests[kind].sum())
-        cells.refuse(~tests[best] & ~cells.where(is_gap), f", where {best} is expected. {advice}")
-    if len(ways) == 1 or ways["."] == ways[","]:
-        return next(iter(ways.values()))
+        return "."
+    point = amounts(cells.present, ".")
+    comma = amounts(cells.present, ",")
+    if point == comma or None in point + comma:
+        return "," if comma.count(None) < point.count(None) else "."
     delimiter = cells.sheet.delimiter
     among_commas = delimiter == "," and any("," in word for word in cells.present)
     if "," in marks and not among_commas:  # among commas, a decimal comma is too rare to trust
-        return ways[","]
+        return ","
     # Whatever writes 4.691 for a decimal writes 971.000 too, and not 971.
     all_points = all("." in word or not word.strip("0") for word in cells.present)
     if marks or not (among_commas or (all_points and delimiter != ";")):
@@ -162,15 +130,35 @@ def _amounts(cells: Cells, marks: set[str], advice: str) -> list[tuple[float, st
             ", where the mark could be a decimal point or group thousands. Save the column "
             "without grouping and with other than three decimals.",
         )
-    return ways["."]
+    return "."
+
+
+def as_numbers(cells: Cells, marks: set[str], advice: str) -> Numbers:
+    """`marks` are the file's decimal marks, and `advice` is for a cell that is no number."""
+    mark = _mark_of(cells, marks)
+    read = zip(cells.present, amounts(cells.present, mark), strict=True)
+    found = {word: one for word, one in read if one}
+    bad = cells.where(lambda word: word not in found and not is_gap(word))
+    if bad.any():  # name the rarest: among yes and no, it is "maybe" that is wrong
+        counts = np.bincount(cells.codes)[cells.codes]
+        rarest = bad & (counts == counts[bad].min())
+        cells.refuse(rarest, f", where a number such as -16{mark}3 is expected. {advice}")
+    units = Counter(unit for value, unit in found.values() if value)  # a zero needs no unit
+    usual = max(units, key=units.__getitem__, default="")
+    odd = {word for word, (value, unit) in found.items() if value and unit != usual}
+    odd = {word for word in odd if found[word] != (1, usual.removesuffix("s"))}  # 1 day, 2 days
+    elsewhere = f"are in {usual!r}" if usual else "have no unit"
+    cells.refuse(cells.where(odd.__contains__), f", but its other numbers {elsewhere}. {advice}")
+    values = cells.by_row({word: value for word, (value, _) in found.items()}, np.nan)
+    gaps = sorted(cells.spellings[word] for word in cells.words if word not in found)
+    return Numbers(cells.name, values.astype(float), usual, gaps)
 
 
 def as_categories(cells: Cells) -> Categories:
     """Every word is a category, a blank too. Those that may mean "missing" come first."""
     ordered = sorted(cells.words, key=lambda word: (not is_missing(word), word))
     codes = cells.by_row({word: code for code, word in enumerate(ordered)})
-    spellings = cells.spellings()
-    return Categories(cells.name, codes, [spellings[word] for word in ordered])
+    return Categories(cells.name, codes, [cells.spellings[word] for word in ordered])
 
 
 def _looks_numeric(cells: Cells) -> bool:
@@ -211,11 +199,12 @@ def as_covariate(cells: Cells, marks: set[str]) -> Column:
     return as_categories(cells)
 
 
-def as_fitted(cells: Cells, fitted: Column, marks: set[str]) -> Column:
-    """Another file's column, typed as the fitted one was."""
-    if isinstance(fitted, Numbers):
-        return as_numbers(cells, marks, "Correct it, or leave it blank.")
+def as_fitted(cells: Cells, fitted: Categories) -> tuple[Categories, list[str]]:
+    """Another file's column in the fitted categories, and a warning if gaps had to be filled."""
     known = {normal(label): code for code, label in enumerate(fitted.labels)}
-    unseen = cells.where(lambda word: word not in known and not is_missing(word))
-    cells.refuse(unseen, ", a category that the fit never saw.")
-    return fitted._replace(codes=cells.by_row(known))
+    unseen = cells.where(lambda word: word not in known)
+    cells.refuse(unseen & ~cells.where(is_missing), ", a category that the fit never saw.")
+    had_gaps = is_missing(normal(fitted.labels[0]))
+    fill = 0 if had_gaps else int(np.bincount(fitted.values).argmax())
+    said = f"{fitted.name!r}: {unseen.sum():,} missing, filled with {fitted.labels[fill]!r}"
+    return fitted._replace(values=cells.by_row(known, fill)), [said] if unseen.any() else []

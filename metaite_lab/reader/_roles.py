@@ -10,15 +10,15 @@ from estimator import Array
 from metaite_lab.reader._cells import (
     Cells,
     amount,
+    amounts,
     answers,
     has_letters,
     is_gap,
     is_missing,
-    readings,
     unit_of,
 )
 from metaite_lab.reader._columns import FEW, Categories, Numbers, as_numbers
-from metaite_lab.reader._sheet import Sheet, normal
+from metaite_lab.reader._sheet import Table, normal
 
 MAX_ARMS = 20
 _NEGATION = re.compile(r"(^|[^a-z])(no|un)")  # as in 0_no, not cured and unchecked
@@ -54,12 +54,12 @@ class Trial(NamedTuple):
         raise ValueError(f"There is no arm {label!r}. The arms are {arms}.")
 
 
-def find_all(sheet: Sheet, names: str | Sequence[str] | None) -> set[int]:
+def find_all(sheet: Table, names: str | Sequence[str] | None) -> set[int]:
     listed = [names] if isinstance(names, str) else names or []
     return {j for name in listed for j in sheet.find(name)}
 
 
-def cells_of(sheet: Sheet, name: str) -> Cells:
+def cells_of(sheet: Table, name: str) -> Cells:
     """Columns may share this name only if they are copies."""
     first, *others = found = sheet.find(name)
     if any(sheet.column(j) != sheet.column(first) for j in others):
@@ -68,7 +68,7 @@ def cells_of(sheet: Sheet, name: str) -> Cells:
     return Cells(sheet, first)
 
 
-def find_covariates(sheet: Sheet, roles: Roles) -> tuple[list[int], dict[int, str]]:
+def find_covariates(sheet: Table, roles: Roles) -> tuple[list[int], dict[int, str]]:
     """The covariates, and the reason why each other column, but arm and outcome, is left out."""
     flags = ["treatment", "outcome", "covariates", "drop", "by", "cluster", "categorical"]
     named = {flag: find_all(sheet, getattr(roles, flag)) for flag in flags}
@@ -91,16 +91,16 @@ def find_covariates(sheet: Sheet, roles: Roles) -> tuple[list[int], dict[int, st
     return [j for j in rest if j not in left_out], left_out
 
 
-def _names_rows(sheet: Sheet, j: int) -> bool:
+def _names_rows(sheet: Table, j: int) -> bool:
     """A count from 0 or 1, or a first column under the heading that R or pandas gives row names."""
-    cells = [cell.strip() for cell in sheet.column(j)]
     heading = normal(sheet.header[j])
     if j == 0 and heading in ("", "rownames", "unnamed: 0"):
-        return bool(heading) or len(set(cells)) == len(cells)
-    return any(all(cell == str(i) for i, cell in enumerate(cells, start)) for start in (0, 1))
+        return bool(heading) or len(set(sheet.column(j))) == len(sheet.rows)
+    start = 0 if sheet.rows[0][j].strip() == "0" else 1
+    return all(row[j].strip() == str(i) for i, row in enumerate(sheet.rows, start))
 
 
-def read_trial(sheet: Sheet, roles: Roles, marks: set[str]) -> tuple[Trial, Array | None]:
+def read_trial(sheet: Table, roles: Roles, marks: set[str]) -> tuple[Trial, Array | None]:
     """The arms and the outcome, and each kept row's cluster as a whole number."""
     arm = cells_of(sheet, roles.treatment)
     outcome = cells_of(sheet, roles.outcome)
@@ -138,7 +138,7 @@ def _tick_box(cells: Cells) -> list[str]:
     ticks = [word for word in cells.words if not is_missing(word)]
     if len(ticks) != 1 or len(cells.words) == 1:
         return []
-    tick = cells.spellings()[ticks[0]]
+    tick = cells.spellings[ticks[0]]
     return [f"{cells.name!r} is {tick!r} or missing, which is taken as yes or no."]
 
 
@@ -152,7 +152,7 @@ def _outcome(cells: Cells, marks: set[str]) -> tuple[Numbers, list[str]]:
         advice = "An outcome is all numbers, or two words such as yes and no."
         return as_numbers(cells, marks, advice), []
     low, high = sorted(results, key=lambda word: (not _NEGATION.search(word), word))
-    typed = cells.spellings()
+    typed = cells.spellings
     warning = (
         f"{cells.name!r} is {typed[low]!r} or {typed[high]!r}. Effects are changes in the chance "
         f"of {typed[high]!r}. If that is the worse result, use --minimize."
@@ -177,15 +177,14 @@ def _arms(cells: Cells, kept: Array, literal: bool) -> tuple[Categories, list[st
     """
     counts = np.bincount(cells.codes[kept])
     words = [cells.words[i] for i in np.argsort(-counts, kind="stable") if counts[i]]
-    keys = next(iter(readings(words).values()), [])
-    if literal or not keys or any(has_letters(unit) for _, unit in keys):
+    keys = max(([key for key in amounts(words, mark) if key] for mark in ".,"), key=len)
+    if literal or len(keys) < len(words) or any(has_letters(unit) for _, unit in keys):
         keys = [(0.0, word) for word in words]
     same: dict[tuple[float, str], list[str]] = {key: [] for key in sorted(keys)}
     for word, key in zip(words, keys, strict=True):
         same[key].append(word)
     codes = cells.by_row({word: j for j, members in enumerate(same.values()) for word in members})
-    typed = cells.spellings()
-    spelt = [[typed[word] or "(blank)" for word in members] for members in same.values()]
+    spelt = [[cells.spellings[word] or "(blank)" for word in members] for members in same.values()]
     advice = f"are taken as one arm. --categorical {cells.name!r} parts them."
     merged = [f"{' and '.join(map(repr, labels))} {advice}" for labels in spelt if len(labels) > 1]
     return Categories(cells.name, codes[kept], [labels[0] for labels in spelt]), merged
@@ -193,9 +192,8 @@ def _arms(cells: Cells, kept: Array, literal: bool) -> tuple[Categories, list[st
 
 def _check_arms(cells: Cells, arms: Categories, kept: Array) -> None:
     count = len(arms.labels)
-    dose = ""
-    if count > FEW and readings([normal(label) for label in arms.labels]):
-        dose = " If it is a dose, cut it into a few ranges, or see docs/doses.md for its curve."
+    dose = " If it is a dose, cut it into a few ranges, or see docs/doses.md for its curve."
+    dose = dose if count > FEW else ""
     if not 2 <= count <= MAX_ARMS:
         among = "" if kept.all() else " in the rows that are complete"
         raise ValueError(
@@ -203,7 +201,7 @@ def _check_arms(cells: Cells, arms: Categories, kept: Array) -> None:
             f"2 to {MAX_ARMS} arms.{dose or ' Is it the right column?'}"
         )
     alone = np.zeros(len(kept), dtype=bool)
-    alone[kept] = np.bincount(arms.codes)[arms.codes] == 1
+    alone[kept] = np.bincount(arms.values)[arms.values] == 1
     why = ", an arm of 1 row. An arm needs at least 2: correct, merge or delete it."
     cells.refuse(alone, why + dose)
 
@@ -212,7 +210,7 @@ def _about_skipped(given: Categories, no_arm: Array, kept: Array) -> str:
     """`given` has the arm of every row that has one."""
     counts = []
     for j, label in enumerate(given.labels):
-        skipped = ~kept[~no_arm][given.codes == j]
+        skipped = ~kept[~no_arm][given.values == j]
         counts.append(f"{skipped.sum():,} of {len(skipped):,} in arm {label!r}")
     if no_arm.any():
         counts.append(f"{no_arm.sum():,} with no arm")

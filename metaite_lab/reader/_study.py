@@ -1,6 +1,6 @@
 """A file, taken through the reader's steps to X, t and y."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,19 +15,18 @@ from metaite_lab.reader._columns import (
     as_categories,
     as_covariate,
     as_fitted,
+    as_numbers,
     decimal_marks,
 )
 from metaite_lab.reader._roles import Roles, Trial, cells_of, find_all, find_covariates, read_trial
-from metaite_lab.reader._sheet import MAX_CELLS, MAX_COLUMNS, Sheet, read_sheet
+from metaite_lab.reader._sheet import MAX_CELLS, MAX_COLUMNS, Table, read_table
 
 
 class Rows(NamedTuple):
-    """The rows to write effects for. `cells()` goes through them as they were typed."""
+    """The rows to write effects for."""
 
-    path: Path
+    table: Table
     X: Array
-    header: list[str]
-    cells: Callable[[], Iterator[list[str]]]
 
 
 class Study(NamedTuple):
@@ -36,7 +35,7 @@ class Study(NamedTuple):
     X has every row of the file. All the other arrays lack the rows that were skipped.
     """
 
-    sheet: Sheet
+    sheet: Table
     marks: set[str]
     trial: Trial
     covariates: list[Column]
@@ -55,7 +54,7 @@ class Study(NamedTuple):
     @property
     def t(self) -> Array:
         """Each row's position in `arms`."""
-        return self.trial.arms.codes
+        return self.trial.arms.values
 
     @property
     def y(self) -> Array:
@@ -72,7 +71,7 @@ class Study(NamedTuple):
 
     @property
     def rows(self) -> Rows:
-        return self.new_rows or Rows(self.sheet.path, self.X, self.sheet.header, self.sheet.rows)
+        return self.new_rows or Rows(self.sheet, self.X)
 
     @property
     def labels(self) -> list[str]:
@@ -98,11 +97,12 @@ def read_study(
     path: Path, roles: Roles, encoding: str = "utf-8", predict: Path | None = None
 ) -> Study:
     """Read a file for a fit, or raise a ValueError that names the cause."""
-    sheet = read_sheet(path, [roles.treatment, roles.outcome], encoding)
+    sheet = read_table(path, [roles.treatment, roles.outcome], encoding)
     used, unused = find_covariates(sheet, roles)
-    categorical = [sheet.names[j] for j in find_all(sheet, roles.categorical)]
+    as_text = find_all(sheet, roles.categorical)
+    categorical = [sheet.names[j] for j in as_text]
     read = {*used, *find_all(sheet, [roles.treatment, roles.outcome])}
-    marks = decimal_marks(sheet, [j for j in read if sheet.names[j] not in categorical])
+    marks = decimal_marks(sheet, read - as_text)
     trial, clusters = read_trial(sheet, roles, marks)
     control = 0 if roles.control is None else trial.find_arm(roles.control)
 
@@ -127,7 +127,7 @@ def read_study(
     study.warnings.extend([*trial.warnings, *_find_warnings(study, categorical)])
     if predict:
         new, X, warnings = read_new_rows(predict, study, encoding)
-        study = study._replace(new_rows=Rows(new.path, X, new.header, new.rows))
+        study = study._replace(new_rows=Rows(new, X))
         study.warnings.extend(warnings)
     return study
 
@@ -142,10 +142,8 @@ def _as_x(n: int, columns: list[Column], fitted: list[Column]) -> Array:
             f"rows. The limits are {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Choose some "
             f"with --covariates, or try --drop {fitted[np.argmax(widths)].name!r}."
         )
-    X = np.empty((n, p))
-    for column, known, width, end in zip(columns, fitted, widths, np.cumsum(widths), strict=True):
-        X[:, end - width : end] = known.in_x(column.values)
-    return X
+    parts = [known.in_x(column.values) for column, known in zip(columns, fitted, strict=True)]
+    return np.hstack([np.empty((n, 0)), *parts])
 
 
 def _find_warnings(study: Study, categorical: list[str]) -> Iterator[str]:
@@ -172,17 +170,22 @@ def _find_warnings(study: Study, categorical: list[str]) -> Iterator[str]:
         )
 
 
-def read_new_rows(path: Path, study: Study, encoding: str) -> tuple[Sheet, Array, list[str]]:
+def read_new_rows(path: Path, study: Study, encoding: str) -> tuple[Table, Array, list[str]]:
     """Another file, its X with columns matched by name, and warnings about it."""
-    sheet = read_sheet(path, [column.name for column in study.covariates], encoding)
+    sheet = read_table(path, [column.name for column in study.covariates], encoding)
     places = [sheet.find(column.name)[0] for column in study.covariates]
     numeric = [j for j, c in zip(places, study.covariates, strict=True) if isinstance(c, Numbers)]
     saved_alike = sheet.delimiter == study.sheet.delimiter
     marks = decimal_marks(sheet, numeric) or (study.marks if saved_alike else set())
-    columns = []
+    columns: list[Column] = []
     warnings = []
     for j, fitted in zip(places, study.covariates, strict=True):
-        column = as_fitted(Cells(sheet, j), fitted, marks)
+        column: Column
+        if isinstance(fitted, Numbers):
+            column = as_numbers(Cells(sheet, j), marks, "Correct it, or leave it blank.")
+            said = list(_warnings.about_new(column, fitted))
+        else:
+            column, said = as_fitted(Cells(sheet, j), fitted)
         columns.append(column)
-        warnings += [f"In {path.name}, {said}." for said in _warnings.about_new(column, fitted)]
+        warnings += [f"In {path.name}, {text}." for text in said]
     return sheet, _as_x(len(sheet.lines), columns, study.covariates), warnings

@@ -20,7 +20,7 @@ _CLUSTER = "If rows that share a value are one person or place, use --cluster"
 
 
 def about_arms(arms: Categories) -> Iterator[str]:
-    for label, size in zip(arms.labels, np.bincount(arms.codes), strict=True):
+    for label, size in zip(arms.labels, np.bincount(arms.values), strict=True):
         if size < 5:
             yield (
                 f"Arm {label!r} has only {size} rows, too few to check its overlap. "
@@ -77,7 +77,7 @@ def about_labels(column: Column, trial: Trial, clustered: bool) -> str | None:
         return f"{name} looks like a repeated identifier. {_CLUSTER} {name}; otherwise --drop it."
     numeric = isinstance(column, Numbers)
     for j, arm in enumerate(trial.arms.labels):
-        in_arm = trial.arms.codes[known] == j
+        in_arm = trial.arms.values[known] == j
         if in_arm.sum() >= 5 and not (numeric and clustered) and _fixes_arm(codes, 1 * in_arm):
             restates = "If it restates the arm, leave it out with --drop"
             return f"{name} gives away who is in arm {arm!r}. {restates}. {_CLUSTER} {name}."
@@ -92,7 +92,7 @@ def about_unused(cells: Cells, trial: Trial) -> Iterator[str]:
     """Leaving out a column of people or clinics does not make their rows independent."""
     known = ~cells.where(is_missing)[trial.kept]
     codes = cells.codes[trial.kept][known]
-    t = trial.arms.codes[known]
+    t = trial.arms.values[known]
     name = repr(cells.name)
     if any(len(np.unique(codes[t == j])) < 2 for j in range(len(trial.arms.labels))):
         return  # at most, it restates an arm
@@ -190,21 +190,17 @@ def _linear_fit(X: Array, y: Array) -> tuple[Array, Array]:
     return weights, (y - Z @ weights) / spread
 
 
-def about_new(column: Column, fitted: Column) -> Iterator[str]:
+def about_new(column: Numbers, fitted: Numbers) -> Iterator[str]:
     """How a column of the rows to predict for is unlike the fitted one."""
     name = repr(fitted.name)
-    if isinstance(fitted, Categories):
-        if count := np.sum(column.values < 0):
-            yield f"{name}: {count:,} missing, filled with {fitted.labels[fitted.fill]!r}"
-    elif isinstance(column, Numbers):
-        if column.gaps and not fitted.gaps:
-            yield f"{name}: {filled(column, fitted)}"
-        if column.unit != fitted.unit and np.nan_to_num(column.values).any():
-            now, then = (f"in {c.unit}" if c.unit else "without a unit" for c in (column, fitted))
-            yield f"{name} is {now}, but was {then} in the fit. No number is converted"
-        low, high = np.nanquantile(fitted.values, [0, 1])
-        if count := np.sum(np.abs(column.values - (low + high) / 2) > 0.6 * (high - low)):
-            yield f"{name} is well outside the fit's range ({fitted}) in {count:,} of the rows"
+    if column.gaps and not fitted.gaps:
+        yield f"{name}: {filled(column, fitted)}"
+    if column.unit != fitted.unit and np.nan_to_num(column.values).any():
+        now, then = (f"in {c.unit}" if c.unit else "without a unit" for c in (column, fitted))
+        yield f"{name} is {now}, but was {then} in the fit. No number is converted"
+    low, high = np.nanquantile(fitted.values, [0, 1])
+    if count := np.sum(np.abs(column.values - (low + high) / 2) > 0.6 * (high - low)):
+        yield f"{name} is well outside the fit's range ({fitted}) in {count:,} of the rows"
 
 
 def filled(column: Numbers, fitted: Numbers) -> str:
