@@ -216,7 +216,7 @@ def _check_doses(X: Any, given: Array, by_arm: dict[Any, Array]) -> None:
                 f"you ask for, its answer is for {low:g}.",
                 stacklevel=5,
             )
-        elif len(own) >= 5 and min(middle - low, high - middle) < 0.1 * (high - low):
+        elif len(own) >= 5 and min(middle - low, high - middle) < 0.05 * (high - low):
             lopsided.append(
                 f"Arm {label!r} has doses from {low:g} to {high:g}, but half of them crowd at one "
                 f"end: their median is {middle:g}. If the other end is a typo or a code for "
