@@ -98,16 +98,17 @@ def average(repeats: int) -> None:
 
 
 def study(repeats: int) -> None:
-    """The bands are for 30 test rows, at every arm and 17 doses, supported or not."""
+    """Advice is for 200 test rows. Bands are for 10, at 17 doses of every arm, supported or not."""
     print("data: the bands' coverage and width; √PE of the curves' highest point, and of recommend")
     for name, source in dose_study().sources.items():
         bands = []
         errors = []
         for seed in range(repeats):
             d = source.make(seed=seed, **dict(source.settings))
+            d = d._replace(X_test=d.X_test[:200], truth=d.truth[:200])
             model = DoseGP(seed=seed).fit(d.X, t=d.t, dose=d.dose, y=d.y)
-            low, high = model.curve_interval(d.X_test[:30], doses=d.doses[::4])
-            bands.append(judge(low, high, d.truth[:30, :, ::4]))
+            low, high = model.curve_interval(d.X_test[:10], doses=d.doses[::4])
+            bands.append(judge(low, high, d.truth[:10, :, ::4]))
             curves = model.curves(d.X_test, doses=d.doses)
             errors.append((root_pe(curves, d.truth), advice_error(model, d)))
         free, advised = np.mean(errors, axis=0)

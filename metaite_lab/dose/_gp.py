@@ -204,7 +204,7 @@ class DoseGP(DoseEstimator):
         _, favourite_low = bands(worth == highest(worth))
         half, low = bands(worth >= highest(favourite_low))  # no other dose can be the safest
         safest_half = highest(half * (low == highest(low)))
-        return half > 1.5 * safest_half
+        return half > 2 * safest_half
 
     def curve_interval(
         self, X: Any, *, doses: Any = None, alpha: float = 0.05
