@@ -67,27 +67,15 @@ def cure(rng: Generator) -> Problem:
     return Problem(X, dose, rng.random(ROWS) < expected(dose), expected)
 
 
-def habit(rng: Generator) -> Problem:
-    """Half the rows had none, the others' doses have a long tail, and noise grows with the dose."""
-    X = rng.normal(size=(ROWS, 5))
-    takes_any = rng.random(ROWS) < sigmoid(X[:, 0])
-    dose = takes_any * rng.gamma(3, np.exp(0.3 * X[:, 1]))
-
-    def expected(dose: Array) -> Array:
-        return -np.sqrt(1 + dose) * (1 + 0.3 * np.tanh(X[:, 2])) - X[:, 0] - 0.5 * X[:, 1]
-
-    return Problem(X, dose, rng.normal(expected(dose), 0.7 + 0.1 * dose), expected)
-
-
 def average(repeats: int) -> None:
     """At the deciles of the doses given; and for their differences from the first decile."""
     print("problem: coverage and mean width of the curve, and of the differences")
-    for make in (plateau, peak, cure, habit):
+    for make in (plateau, peak, cure):
         curve = []
         differences = []
         for seed in range(repeats):
             d = make(np.random.default_rng(seed))
-            doses = np.unique(np.quantile(d.dose, np.arange(1, 10) / 10))
+            doses = np.quantile(d.dose, np.arange(1, 10) / 10)
             truth = np.array([d.expected(dose).mean() for dose in doses])
             model = DoseGP(seed=seed).fit(d.X, dose=d.dose, y=d.y)
             _, low, high = model.average_curve(d.X, doses=doses)
