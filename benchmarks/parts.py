@@ -27,7 +27,6 @@ from metaite_lab import runner
 from metaite_lab._results import Results
 from metaite_lab._tables import markdown
 
-REPEATS = range(3)
 PROBLEMS = ["ihdp", "ihdp30", "arms4", "steps", "constant", "many", "large", "wide"]
 METAITE_WITHOUT: dict[str, Model] = {
     "nothing": MetaITE(),
@@ -80,10 +79,10 @@ METAGP_WITHOUT: dict[str, tuple[Model, list[str]]] = {  # with the problems that
     "each arm's own relevances": (Reduced(fixed="_arm_relevance"), ["steps"]),
     "ramps": (Reduced(fixed="_kinds", off=1), ["steps"]),
     "learnt weights of values and ramps": (Reduced(fixed="_kinds"), ["constant"]),
-    "the surface": (Reduced(fixed="_heights", off=0), ["arms4"]),
-    "the line": (Reduced(fixed="_heights", off=1), ["steps"]),
+    "the surface": (Reduced(fixed="_heights", off=0), ["arms4", "unlike"]),
+    "the line": (Reduced(fixed="_heights", off=1), ["steps", "constant"]),
     "the curve in the score": (Reduced(fixed="_heights", off=2), ["ihdp30"]),
-    "a learnt score": (Reduced(fixed="_score"), ["ihdp30"]),
+    "a learnt score": (Reduced(fixed="_score"), ["ihdp30", "ihdp"]),
     "learnt heights": (Reduced(fixed="_heights"), ["ihdp30"]),
     "a learnt d": (Reduced(fixed="_log_d"), ["constant"]),
     "the arms' shares": (Reduced(without="shares"), ["steps"]),
@@ -92,7 +91,7 @@ METAGP_WITHOUT: dict[str, tuple[Model, list[str]]] = {  # with the problems that
     "more noise for outliers": (Reduced(without="outliers"), ["heavy"]),
     "the weight of an episode": (Reduced(without="weight"), ["large"]),
     "the temperature": (Reduced(without="temperature"), ["smooth"]),
-    "mirrored draws": (Reduced(without="mirror"), ["ihdp30"]),
+    "mirrored draws": (Reduced(without="mirror"), ["ihdp30", "constant"]),
     "several members": (MetaGP(members=1), ["smooth"]),
 }
 
@@ -100,7 +99,9 @@ METAGP_WITHOUT: dict[str, tuple[Model, list[str]]] = {  # with the problems that
 def run(
     name: str, models: dict[str, Model], pairs: list[tuple[str, str]], out: str, score: Any
 ) -> Results:
-    fits = [(problem, model, repeat) for repeat in REPEATS for problem, model in pairs]
+    fits = [(problem, model, repeat) for repeat in range(3) for problem, model in pairs]
+    if name == "metagp-parts":  # only IHDP's later replicates have steep outcomes
+        fits += [(*pair, repeat) for repeat in range(3, 10) for pair in pairs if pair[0] == "ihdp"]
     return Results(runner.run(runner.Study(name, SUITES | WORLDS, models, fits, score), out))
 
 
