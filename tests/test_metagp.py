@@ -101,6 +101,7 @@ def test_what_the_outcomes_leave_open_is_drawn_from_the_hyperprior_at_the_temper
     assert drawn.std() == approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 def test_intervals_hold_with_more_columns_than_rows():
     # No average from 25 rows an arm with noise 1 can be surer than ±1.96·√(2/25) = ±0.55.
     held = 0

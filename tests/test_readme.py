@@ -27,6 +27,7 @@ def example(page):
     return names
 
 
+@pytest.mark.slow
 def test_the_example_finds_its_planted_effects_and_needs_training_to(root):
     names = example(root / "README.md")
     model, people, X, t, y = (names[name] for name in ("model", "people", "X", "t", "y"))
@@ -89,6 +90,17 @@ def test_every_link_in_the_docs_leads_to_a_file(root):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
+def test_every_link_to_a_section_finds_its_heading(root):
+    for page in [root / "README.md", *root.glob("docs/**/*.md")]:
+        text = page.read_text(encoding="utf-8")
+        for target, section in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", text):
+            linked = (page.parent / target).read_text(encoding="utf-8") if target else text
+            headings = re.findall(r"^#+ (.*)", linked.lower(), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+            assert section in anchors, f"{page.name} links to {target}#{section}"
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name, file", [("simulated", None), ("twins4", "Final_data_twins.csv")])
 def test_the_demo_prints_a_table_and_saves_a_figure(
     name, file, public, tmp_path, capsys, monkeypatch
@@ -109,7 +121,7 @@ def test_the_demo_prints_a_table_and_saves_a_figure(
 
 def test_the_demo_scores_only_effects_whose_two_outcomes_exist():
     truth = np.array([[0, np.nan, 1, np.nan], [np.nan, 1, np.nan, 1]])
-    assert list(_demo._gaps(np.array([[1, 2, 4, 8], [1, 2, 4, 8]]), truth)) == [3, 6]
+    assert list(_demo._effects(np.array([[1, 2, 4, 8], [1, 2, 4, 8]]), truth)) == [3, 6]
 
 
 def test_offline_the_demo_says_where_to_put_a_public_file(tmp_path, capsys, monkeypatch):
