@@ -315,7 +315,7 @@ class MetaGP(Estimator):
             members = [self._moments(post, Z, pair, False) for post in self._posteriors]
             control, treated = self._to_units(np.mean([means for means, _ in members], axis=0))
             half = half_width([(m[1] - m[0], variance) for m, variance in members], alpha)
-            return self._around(treated - control, half).T
+            return self._around(control, treated, half).T
 
         low, high = self._in_chunks(bounds, self._table(X)).T
         return low, high
@@ -331,13 +331,20 @@ class MetaGP(Estimator):
         with self._as_fitted():
             members = [self._moments(post, Z, pair, True) for post in self._posteriors]
         half = half_width([(np.mean(m[1] - m[0]), variance) for m, variance in members], alpha)
-        low, high = self._around(self.ate(X, T0=self.arms_[pair[0]], T1=self.arms_[pair[1]]), half)
+        control, treated = self.predict(X)[:, pair].mean(0)
+        low, high = self._around(control, treated, half)
         return float(low), float(high)
 
-    def _around(self, effect: Array, half: Array) -> Array:
-        half = half * self._y_spread
-        limit = 1 if self.binary_ else np.inf
-        return np.clip(np.array([effect - half, effect + half]), -limit, limit)
+    def _around(self, control: Array, treated: Array, half: Array) -> Array:
+        """The effect's bounds, in the outcome's units."""
+        effect = treated - control
+        spread = self._y_spread
+        limit = np.inf
+        if self.binary_:  # the fit has one noise level, but the noise grows as a risk nears a half
+            risk = (control + treated) / 2
+            spread = np.maximum(spread, np.sqrt(risk * (1 - risk)))
+            limit = 1
+        return np.clip(np.array([effect - half * spread, effect + half * spread]), -limit, limit)
 
     def _add_arm(self, j: int, Z: Array, y: Array, rng: Generator) -> None:
         """The new arm's own hyperparameters are drawn from the hyperprior. The others stay."""
