@@ -78,12 +78,10 @@ def cross_fit(
         mu[~seen] = fitted.predict(table[~seen])
 
     Z = Scale.of(table).apply(table)
-    terms: list[_Term] = []
+    terms = _Terms()
     if known is None:
-        some = rng.permutation(len(arm))[:20_000]  # enough to find the terms that matter
-        residuals = (outcome - _of_own_arm(mu, arm)) / (outcome.std() or 1)
-        terms = _find_terms(Z[some], arm[some], residuals[some], cluster[some])
-        e, penalty = _cross_fit_propensities(_with_terms(Z, terms), arm, fold)
+        terms = _choose_terms(rng, Z, arm, outcome, cluster)
+        e, penalty = _cross_fit_propensities(_design(Z, terms, arm, outcome), arm, fold)
     else:
         e = known
         penalty = np.inf
@@ -124,7 +122,7 @@ class CrossFit:
     predictions: Array  # (n, k) μ, out of fold
     propensities: Array  # (n, k) e, out of fold
     penalty: float  # of the propensity model; infinite if the propensities were known
-    _terms: Sequence["_Term"] = ()  # the bends and interactions of that model
+    _terms: Any = None  # the bends and interactions of that model
     _declared: Any = None  # the first arm of t, if t has an order of its own
 
     @property
@@ -355,7 +353,7 @@ class CrossFit:
     def _chances_of(self, Z: Array) -> Array:
         """The propensities of other rows, standardised like `Z`, from a fit to all rows."""
         n = len(self.Z)
-        design = _with_terms(np.vstack([self.Z, Z]), self._terms, fitted=n)
+        design = _design(np.vstack([self.Z, Z]), self._terms, self.arm, self.y)
         return fit_propensity(design[:n], self.arm, self.penalty)(design[n:])
 
     def _rivals(self) -> Array:
@@ -468,6 +466,31 @@ _Ramp: TypeAlias = tuple[int, float, float]
 _Term: TypeAlias = list[_Ramp]
 
 
+class _Terms(NamedTuple):
+    """Terms in the covariates, and in the risk: a sum of them that predicts the outcome.
+
+    A border that slants or curves across the columns, such as a limit on weight for height, would
+    take many terms in the covariates. If it confounds, it is likely to be one step in the risk.
+    """
+
+    of_covariates: Sequence[_Term] = ()
+    of_risk: Sequence[_Term] = ()
+
+
+def _design(Z: Array, terms: _Terms, arm: Array, y: Array) -> Array:
+    """The regression's columns. Z may go on with new rows, which have no arm and no y."""
+    lines = np.clip(Z, -2.5, 2.5)  # one that went on into a long tail would end in huge weights
+    design = _with_terms(lines, Z, terms.of_covariates, len(y))
+    if not terms.of_risk:
+        return design
+    risk, _ = _risk(design, arm, y)
+    return _with_terms(design, risk, terms.of_risk, len(y))
+
+
+def _with_terms(design: Array, Z: Array, terms: Sequence[_Term], fitted: int) -> Array:
+    return np.column_stack([design, *(_heights(Z, term, fitted).prod(1) for term in terms)])
+
+
 def _heights(Z: Array, ramps: Sequence[_Ramp], fitted: int | None = None) -> Array:
     """(n, ramps), standardised over all rows, or over the first `fitted`."""
     column, low, high = np.reshape(ramps, (-1, 3)).T
@@ -475,23 +498,44 @@ def _heights(Z: Array, ramps: Sequence[_Ramp], fitted: int | None = None) -> Arr
     return (heights - heights[:fitted].mean(0)) / (heights[:fitted].std(0) + 1e-9)
 
 
-def _with_terms(Z: Array, terms: Sequence[_Term], fitted: int | None = None) -> Array:
-    """The regression's columns. A line that went on into a long tail would end in huge weights."""
-    lines = np.clip(Z, -2.5, 2.5)
-    return np.column_stack([lines, *(_heights(Z, term, fitted).prod(1) for term in terms)])
+def _risk(design: Array, arm: Array, y: Array) -> tuple[Array, Array]:
+    """A ridge regression of y within arms: its sum for each row, as a column, and its residuals."""
+    within = np.column_stack([design[: len(y)], y / (y.std() or 1)])
+    for rows in rows_by_arm(arm):
+        within[rows] -= within[rows].mean(0)
+    x = within[:, :-1]
+    outcome = within[:, -1]
+    slopes = np.linalg.solve(x.T @ x + np.eye(x.shape[1]), outcome @ x)
+    return design @ slopes[:, None], outcome - x @ slopes
 
 
-def _find_terms(Z: Array, arm: Array, residuals: Array, cluster: Array) -> list[_Term]:
-    """Add one term at a time, as in Friedman's MARS, while the best does better than chance would.
+def _choose_terms(
+    rng: np.random.Generator, Z: Array, arm: Array, y: Array, cluster: Array
+) -> _Terms:
+    """First those in the covariates, and then those in the risk, which is built on them."""
+    some = rng.permutation(len(y))[:20_000]  # enough to find the terms that matter
+    lines = _design(Z, _Terms(), arm, y)
+    _, residuals = _risk(lines, arm, y)
+    first = _find_terms(lines[some], Z[some], arm[some], residuals[some], cluster[some])
+    design = _design(Z, _Terms(first), arm, y)
+    risk, residuals = _risk(design, arm, y)
+    second = _find_terms(design[some], risk[some], arm[some], residuals[some], cluster[some])
+    return _Terms(first, second)
 
-    A term is rated by what it explains of the arm and of the model's residuals. One that is left
+
+def _find_terms(
+    start: Array, Z: Array, arm: Array, residuals: Array, cluster: Array
+) -> list[_Term]:
+    """Add one term in Z at a time, as in Friedman's MARS, while the best does better than chance.
+
+    A term is rated by what it explains of the arm and of the outcome's residuals. One that is left
     out is then weak on both, and so makes little bias (Belloni, Chernozhukov and Hansen 2014).
     """
     given = np.eye(arm.max() + 1)[arm]
     ramps, parents = _first_guesses(Z)
     terms: list[_Term] = []
     while ramps and len(terms) < 20:
-        design = _with_terms(Z, terms)
+        design = _with_terms(start, Z, terms, len(Z))
         surprises = given - fit_propensity(design, arm, 1.0)(design)
         search = _Search(Z, design, np.column_stack([surprises, residuals]), cluster)
         # The new term is a parent times a ramp. A term that was found can be a parent too.

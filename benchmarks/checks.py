@@ -48,6 +48,8 @@ NULLS = {
     "a wave": Null(lambda X: 1.5 * np.sin(2.5 * X[:, 0])),
     "two thresholds": Null(lambda X: 2.0 * (X[:, 0] > 0.4) * (X[:, 1] < -0.2), log_odds=-1),
     "a ring": Null(lambda X: 2.0 * (np.hypot(X[:, 0], X[:, 1]) > 1.2), log_odds=-1),
+    "a threshold in a sum of columns": Null(lambda X: 2.0 * (X[:, :4].sum(1) > 0.5), log_odds=-1),
+    "both ends of such a sum": Null(lambda X: 2.0 * (abs(X[:, :3].sum(1)) > 1.2), log_odds=-1),
     "three columns multiplied": Null(lambda X: 1.5 * np.tanh(2 * X[:, :3].prod(1))),
     "a bend, in 300 rows": Null(lambda X: np.minimum(X[:, 0] ** 2, 3) - 1, rows=300),
     "a small arm with few buyers": Null(lambda X: 0 * X[:, 0], log_odds=-2.5, buyers=0.04),

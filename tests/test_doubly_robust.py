@@ -237,13 +237,37 @@ def test_propensities_that_bend_correct_a_placebo_where_a_line_cannot(risk):
     assert abs(np.mean(bent)) < 0.15 and min(straight) > 0.5  # the mean's error is about 0.06
 
 
+def test_a_step_in_the_risk_finds_a_border_that_slants_across_the_columns():
+    ratios = []
+    for rng in map(np.random.default_rng, range(4)):
+        X, new = rng.normal(size=(2, 1500, 4))
+        high = X.sum(1) > 0.5
+        t = 1 * (rng.random(1500) < 0.2 + 0.6 * high)
+        found = cross_fit(OLS2(), X, t=t, y=2 * high + rng.normal(size=1500))
+        without = replace(found, _terms=found._terms._replace(of_risk=()))
+        truth = 0.2 + 0.6 * (new.sum(1) > 0.5)
+        errors = [np.mean((f._chances_of(new)[:, 1] - truth) ** 2) for f in (found, without)]
+        ratios.append(errors[0] / errors[1])
+    assert np.mean(ratios) < 0.6
+
+
+def test_the_risk_hides_no_real_effect_even_if_the_columns_can_fit_any_outcome():
+    averages = []
+    for rng in map(np.random.default_rng, range(6)):
+        X, t = rng.normal(size=(80, 100)), np.arange(80) % 2
+        found = cross_fit(ArmMeans(), X, t=t, y=3 * t + rng.normal(size=80))
+        assert found.unsupported() < POOR_OVERLAP
+        averages.append(found.average().value)
+    assert np.mean(averages) == pytest.approx(3, abs=0.3)
+
+
 def test_a_plain_trial_seldom_gets_a_term_even_if_whole_clusters_share_an_arm():
     terms = []
     for rng in map(np.random.default_rng, range(10)):
         village = np.repeat(np.arange(40), 15)
         X, t = rng.normal(size=(40, 4))[village], village % 2
         y = rng.normal(size=40)[village] + rng.normal(size=600)
-        terms.append(len(cross_fit(OLS1(), X, t=t, y=y, clusters=village)._terms))
+        terms.append(sum(map(len, cross_fit(OLS1(), X, t=t, y=y, clusters=village)._terms)))
     assert sum(terms) <= 1
 
 
