@@ -80,7 +80,10 @@ METAGP_WITHOUT: dict[str, tuple[Model, list[str]]] = {  # with the problems that
     "ramps": (Reduced(fixed="_kinds", off=1), ["steps"]),
     "learnt weights of values and ramps": (Reduced(fixed="_kinds"), ["constant"]),
     "the surface": (Reduced(fixed="_heights", off=0), ["arms4", "unlike"]),
-    "the line": (Reduced(fixed="_heights", off=1), ["steps", "constant", "skewed", "large"]),
+    "the line": (
+        Reduced(fixed="_heights", off=1),
+        ["smooth", "steps", "constant", "skewed", "large"],
+    ),
     "the curve in the score": (Reduced(fixed="_heights", off=2), ["ihdp30"]),
     "a learnt score": (Reduced(fixed="_score"), ["ihdp30", "ihdp"]),
     "learnt heights": (Reduced(fixed="_heights"), ["ihdp30"]),

@@ -192,6 +192,7 @@ def intervals(
     ax.axvline(0, color="0.7", lw=0.8, zorder=0)
     if truth is not None:
         ax.axvline(truth, color="k", ls="--", lw=1)
+    ax.locator_params(axis="x", nbins=6)  # leaves room for long numbers
     return plots.label(plots.name_rows(ax, list(found)), title, f"{xlabel}, with 95% interval")
 
 
