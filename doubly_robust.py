@@ -344,11 +344,19 @@ class CrossFit:
 
     def _unsupported(self, contrast: Array, rows: Array, treated: int | None = None) -> float:
         """The share of the rows that almost never get an arm which the contrast counts."""
-        lacking = (contrast != 0) & ~supported(self.propensities, self.arm)
+        lacking = (contrast != 0) & ~self._overlap(self.propensities)
         if treated is not None:
             lacking[:, treated] = False  # they did get it
             rows = rows & (self.arm == treated)
         return float(lacking[rows].any(1).mean())
+
+    def _overlap(self, e: Array) -> Array:
+        """(n, k): do rows with these propensities get arm j often enough to judge it?"""
+        cutoffs = [
+            _cutoff(chance, self.arm == j, self.cluster)
+            for j, chance in enumerate(self.propensities.T)
+        ]
+        return supported(e, self.arm) & (e > cutoffs)
 
     def _chances_of(self, Z: Array) -> Array:
         """The propensities of other rows, standardised like `Z`, from a fit to all rows."""
@@ -405,6 +413,19 @@ def _partial_r2(design: Array, target: Array, blocks: dict[Any, list[int]]) -> A
 def supported(propensities: Array, arm: Array) -> Array:
     """(n, k): do rows like this one get arm j at least a tenth as often as rows do in general?"""
     return propensities >= np.bincount(arm) / len(arm) / 10
+
+
+def _cutoff(e: Array, got: Array, cluster: Array) -> float:
+    """The propensity up to which rows really got an arm under a tenth as often as usual, or 0.
+
+    A regression only fades where a rule shuts rows out. So count, from the lowest propensity up,
+    how far they fall short of that tenth. Less than one whole row or cluster may be chance.
+    """
+    levels, level = np.unique(e, return_inverse=True)
+    worth = 1 / np.bincount(cluster)[cluster]
+    usual = np.average(got, weights=worth)
+    shortfall = np.cumsum(np.bincount(level, worth * (usual / 10 - got)))
+    return float(levels[shortfall.argmax()]) if shortfall.max() >= 1 else 0.0
 
 
 def fit_propensity(Z: Array, arm: Array, penalty: float) -> Callable[[Array], Array]:

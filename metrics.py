@@ -1,7 +1,8 @@
 """How wrong an estimate is, and whether the data could support one.
 
 The errors need true outcomes that no real study has; they are for simulations, and never for
-choosing a model. `check_overlap` needs only what was observed. This file stands alone.
+choosing a model. They stand alone. `check_overlap` needs only what was observed, and calls
+doubly_robust.py and baselines.py.
 """
 
 import warnings
@@ -58,76 +59,46 @@ def policy_regret(predicted: Any, truth: Any, *, maximize: bool = True) -> float
 
 
 def check_overlap(X: Any, *, t: Any, names: Sequence[str] | None = None) -> dict[Any, float]:
-    """Warn of each arm that a part of the population never gets. Returns {arm: that share}.
+    """Warn of each arm that a part of the population almost never gets. Returns {arm: that share}.
 
-    Rows are ranked along each column, and along the mix of columns that best tells the arm from
-    the rest. If a share s of all rows lies beyond the arm's last row, chance alone would leave
-    such a gap in m rows with probability (1 - s)ᵐ. Gaps over 10% that beat chance are reported.
+    The rule is that of doubly_robust.py, on propensities fitted without any outcome.
     A small arm can lack overlap and still pass: there is too little to go on.
     """
-    table = np.asarray(X, dtype=float)
-    labels = np.asarray(t)
-    table = table[:, None] if table.ndim == 1 else table
-    if table.ndim != 2 or labels.shape not in [(len(table),), (len(table), 1)]:
-        raise ValueError(
-            f"X must be (n, p) and t (n,), but they are {table.shape}, {labels.shape}."
-        )
-    if not np.isfinite(table).all() or (labels != labels).any():
-        raise ValueError("X or t has missing or infinite values. Fill or drop those first.")
-    indexes = [getattr(given, "index", None) for given in (X, t)]
-    if all(hasattr(index, "equals") for index in indexes) and not X.index.equals(t.index):
-        raise ValueError("The indexes of X and t disagree. Align their rows.")
+    from baselines import ArmMeans
+    from doubly_robust import POOR_OVERLAP, cross_fit
+    from metaite_inputs import as_labels, as_table, check_rows
+
+    table = as_table(X)
+    arms, arm = as_labels(t)
+    check_rows(X=X, t=t)
     if names is None:
-        names = list(getattr(X, "columns", [f"column {j}" for j in range(table.shape[1])]))
-    arms, arm = np.unique(labels.ravel(), return_inverse=True)
-    Z = _standardised(table)
-    mixes = [_mix_ranks(Z, arm), _mix_ranks(Z**2, arm)]  # a corner, or the middle
-    found = {}
-    for j, label in enumerate(arms.tolist()):
-        own = table[arm == j]
-        below = (table < own.min(0)).mean(0)
-        above = (table > own.max(0)).mean(0)
-        gaps = [(s, f"{n!r} below {v:g}") for s, n, v in zip(below, names, own.min(0), strict=True)]
-        gaps += [
-            (s, f"{n!r} above {v:g}") for s, n, v in zip(above, names, own.max(0), strict=True)
-        ]
-        share, where = max(gaps)
-        beyond = max(ranks[arm == j, j].min() for ranks in mixes)
-        if beyond > share + 0.05:  # if they are close, a named column is the more useful answer
-            share = beyond
-            where = "a certain mix of the columns"
-        if share > 0.1 and (1 - share) ** len(own) < 0.01 / (len(arms) * (len(gaps) + 2)):
-            found[label] = float(share)
+        names = list(getattr(X, "columns", [f"column {c}" for c in range(table.shape[1])]))
+    judged = np.bincount(arm)[arm] >= 3  # cross_fit needs that many
+    if len(set(arm[judged])) < 2:
+        return {}
+    table = table[judged]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # they are of the model, which plays no part
+        found = cross_fit(ArmMeans(), table, t=arms[arm[judged]], y=np.zeros(len(table)))
+    lacking = np.mean(~found._overlap(found.propensities), axis=0)
+    shares = {}
+    for j, label in enumerate(found.arms.tolist()):
+        if lacking[j] > POOR_OVERLAP:
+            shares[label] = float(lacking[j])
+            where = _beyond(table, table[found.arm == j], names, lacking[j])
             warnings.warn(
-                f"Poor overlap: no row of arm {label!r} is like the {share:.0%} of rows with "
-                f"{where}. Its outcomes there are extrapolated.",
+                f"Poor overlap: arm {label!r} is almost never given to {lacking[j]:.0%} of the "
+                f"rows, those with {where}. Its outcomes there are extrapolated.",
                 stacklevel=2,
             )
-    return found
+    return shares
 
 
-def _standardised(table: Array) -> Array:
-    """Each column's outer 1% is pulled in first, or one wild cell would flatten the others."""
-    low = np.quantile(table, 0.01, axis=0, method="higher")
-    high = np.quantile(table, 0.99, axis=0, method="lower")
-    inner = np.clip(table, low, high)
-    return np.clip((inner - inner.mean(0)) / (inner.std(0) + 1e-300), -4, 4)
-
-
-def _mix_ranks(Z: Array, arm: Array) -> Array:
-    """(n, k): the share of rows that look less like arm j than this row does.
-
-    Each half of the rows is ranked by a ridge regression fitted on the other half. Ranking the
-    fitted rows themselves would set any small arm apart.
-    """
-    Z = Z - Z.mean(0)
-    member = np.eye(arm.max() + 1)[arm]
-    member -= member.mean(0)
-    ranks = np.zeros(member.shape)
-    by_arm = np.argsort(arm, kind="stable")
-    for fit, rank in [(by_arm[::2], by_arm[1::2]), (by_arm[1::2], by_arm[::2])]:
-        gram = Z[fit].T @ Z[fit] + (1 + 0.05 * len(fit)) * np.eye(Z.shape[1])
-        scores = Z[rank] @ np.linalg.solve(gram, Z[fit].T @ member[fit])
-        for j, score in enumerate(np.round(scores, 12).T):
-            ranks[rank, j] = np.searchsorted(np.sort(score), score) / len(rank)
-    return ranks
+def _beyond(table: Array, own: Array, names: Sequence[str], share: float) -> str:
+    """The limit on one column that keeps about this share of rows out of an arm, if any does."""
+    limits = []
+    for name, column, low, high in zip(names, table.T, own.min(0), own.max(0), strict=True):
+        limits.append((np.mean(column < low), f"{name!r} below {low:g}"))
+        limits.append((np.mean(column > high), f"{name!r} above {high:g}"))
+    kept_out, limit = max(limits)
+    return limit if kept_out > share - 0.05 else "a certain mix of the columns"

@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 import data
 import doubly_robust
 from baselines import KNN, OLS1, OLS2, ArmMeans, ZeroEffect
-from doubly_robust import POOR_OVERLAP, CrossFit, cross_fit, fit_propensity, scores
+from doubly_robust import POOR_OVERLAP, CrossFit, cross_fit, fit_propensity, scores, supported
 from metaite_lab.dose import DoseGP
 
 few_rows = pytest.mark.filterwarnings("ignore:.*a rough interval")
@@ -277,6 +277,32 @@ def test_an_arm_that_follows_from_a_bend_or_a_product_has_no_overlap(rule):
     X, _, y = confounded(500)
     found = cross_fit(OLS2(), X, t=rule(X), y=y)
     assert min(found.unsupported(), found.unsupported(among="treated")) > 0.5
+
+
+def test_a_rare_arm_that_a_sum_of_columns_shuts_most_rows_out_of_has_no_overlap():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 8))
+    eligible = X.sum(1) > 1
+    found = cross_fit(OLS2(), X, t=eligible & (rng.random(2000) < 0.2), y=rng.normal(size=2000))
+    assert POOR_OVERLAP < found.unsupported() <= np.mean(~eligible)
+    assert supported(found.propensities, found.arm).mean(0).min() > 0.8  # the regression only fades
+    assert found.unsupported(among="treated") == 0
+
+
+def test_a_trial_that_is_sorted_by_arm_or_given_by_cluster_has_overlap():
+    for rng in map(np.random.default_rng, range(8)):
+        village = np.repeat(np.arange(20), 40)
+        X, t, y = rng.normal(size=(20, 1))[village], village // 10, rng.normal(size=800)
+        assert cross_fit(OLS1(), X, t=t, y=y, propensities=[0.5, 0.5]).unsupported() == 0
+        found = cross_fit(OLS1(), X, t=t, y=y, clusters=village)
+        assert np.array_equal(found._overlap(found.propensities), supported(found.propensities, t))
+
+
+def test_a_trial_in_which_only_the_treated_meet_in_groups_has_overlap():
+    X, _, y = confounded(600)
+    t = np.arange(600) >= 300
+    group = np.where(t, 300 + np.arange(600) // 30, np.arange(600))
+    assert cross_fit(OLS1(), X, t=t, y=y, clusters=group).unsupported() == 0
 
 
 def test_no_row_or_cluster_helps_to_predict_itself():

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from doubly_robust import POOR_OVERLAP, CrossFit, Estimate, Robustness, cross_fit, supported
+from doubly_robust import POOR_OVERLAP, CrossFit, Estimate, Robustness, cross_fit
 from estimator import Array, Estimator
 from metagp import MetaGP
 from metaite_lab.commands._groups import equality_p, exploratory_splits, fifths
@@ -283,7 +283,7 @@ def _choose(found: CrossFit, maximize: bool) -> Choice:
 def _wins_where_recommended(found: CrossFit, arm: int, sign: int) -> bool:
     """Did the arm beat each other arm, in the supported unseen rows that were advised to get it?"""
     rows = (sign * found.predictions).argmax(1) == arm
-    rows &= supported(found.propensities, found.arm).all(1)
+    rows &= found._overlap(found.propensities).all(1)
     for other in np.delete(found.arms, arm).tolist():
         lead = found.by_group(rows, T0=other, T1=arm).get(True)
         if lead is None or min(sign * lead.low, sign * lead.high) <= 0:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from doubly_robust import CrossFit, Estimate, supported
+from doubly_robust import CrossFit, Estimate
 from metaite_inputs import Array, Scale
 from metaite_lab.commands._checks import Checks, collected_warnings, is_point, point, treatments
 from metaite_lab.reader import Study
@@ -101,7 +101,7 @@ def _supported(study: Study, checks: Checks) -> Array:
     if checks.known_chances:
         return inside
     chances = checks.found._chances_of(Scale.of(known).apply(X))
-    return inside & supported(chances, study.t).all(1)
+    return inside & checks.found._overlap(chances).all(1)
 
 
 def _clear(model: Any, study: Study, checks: Checks, effects: Effects, maximize: bool) -> Array:
