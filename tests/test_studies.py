@@ -126,13 +126,16 @@ def test_a_quick_study_runs_offline_and_says_what_it_is(name, tmp_path, monkeypa
     assert main(["reproduce", name, "--out", str(tmp_path)]) == 1  # a full run must not mix in
 
 
-@pytest.mark.parametrize("name", STUDIES)
-def test_the_saved_results_belong_to_todays_settings(name, root, tmp_path):
+@pytest.mark.parametrize(
+    "name, folder, options",
+    [*((name, ".", {}) for name in STUDIES), ("table2", "published-size", {"full_size": True})],
+)
+def test_the_saved_results_belong_to_todays_settings(name, folder, options, root, tmp_path):
     for suffix in ("csv", "json"):
-        shutil.copy(root / "docs" / "results" / f"{name}.{suffix}", tmp_path)
+        shutil.copy(root / "docs" / "results" / folder / f"{name}.{suffix}", tmp_path)
     saved = read_fits(tmp_path / f"{name}.csv")
     repeats = len({row["repeat"] for row in saved})
-    study = (dose_study if name == "dose" else getattr(studies, name))(repeats=repeats)
+    study = (dose_study if name == "dose" else getattr(studies, name))(repeats=repeats, **options)
     assert json.loads((tmp_path / f"{name}.json").read_text("utf-8"))["revision"] == _REVISION
     assert [(row["data"], row["model"], int(row["repeat"])) for row in saved] == sorted(study.fits)
     assert run(study._replace(fits=sorted(study.fits)), tmp_path) == saved
