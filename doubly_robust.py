@@ -418,14 +418,19 @@ def supported(propensities: Array, arm: Array) -> Array:
 def _cutoff(e: Array, got: Array, cluster: Array) -> float:
     """The propensity up to which rows really got an arm under a tenth as often as usual, or 0.
 
-    A regression only fades where a rule shuts rows out. So count, from the lowest propensity up,
-    how far they fall short of that tenth. Less than one whole row or cluster may be chance.
+    A regression only fades where a rule shuts rows out. So count from the lowest propensity up, and
+    stop where the count is furthest below that tenth. Believe it only if it is also two deviations
+    below what the propensities led one to expect.
     """
     levels, level = np.unique(e, return_inverse=True)
-    worth = 1 / np.bincount(cluster)[cluster]
-    usual = np.average(got, weights=worth)
-    shortfall = np.cumsum(np.bincount(level, worth * (usual / 10 - got)))
-    return float(levels[shortfall.argmax()]) if shortfall.max() >= 1 else 0.0
+    worth = 1 / np.bincount(cluster)[cluster]  # a cluster counts once
+    rows = np.cumsum(np.bincount(level, worth))
+    count = np.cumsum(np.bincount(level, worth * got))
+    expected = np.cumsum(np.bincount(level, worth * e))
+    shortfall = rows * (count[-1] / rows[-1]) / 10 - count
+    i = shortfall.argmax()
+    believed = shortfall[i] > 0 and count[i] < expected[i] - 2 * np.sqrt(expected[i])
+    return float(levels[i]) if believed else 0.0
 
 
 def fit_propensity(Z: Array, arm: Array, penalty: float) -> Callable[[Array], Array]:

@@ -16,7 +16,8 @@ from metaite_lab._files import whole
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]
 _MARKERS = "os^Dv<>P"
 _OURS = {"MetaITE": 1, "MetaGP": 2, "GP": 2, "MetaITE.paper": 3, "small paper": 3}
-_OURS["small paper, mean loss"] = 3 + len(_COLOURS)  # its twin's colour, with another marker
+# The other reading of the paper has its twin's colour, with another marker.
+_OURS |= {f"{name}, mean loss": 3 + len(_COLOURS) for name in ("MetaITE.paper", "small paper")}
 
 
 def look(index: int) -> dict[str, Any]:

@@ -289,6 +289,15 @@ def test_a_rare_arm_that_a_sum_of_columns_shuts_most_rows_out_of_has_no_overlap(
     assert found.unsupported(among="treated") == 0
 
 
+def test_a_rare_arm_whose_chance_only_fades_is_seldom_said_to_lack_overlap():
+    shares = []
+    for rng in map(np.random.default_rng, range(12)):
+        X = rng.normal(size=(1500, 2))
+        t = rng.logistic(size=1500) < X[:, 0] - 2  # truly, 2% of the rows lack it
+        shares.append(cross_fit(OLS1(), X, t=t, y=rng.normal(size=1500)).unsupported())
+    assert np.mean(shares) < 0.04
+
+
 def test_a_trial_that_is_sorted_by_arm_or_given_by_cluster_has_overlap():
     for rng in map(np.random.default_rng, range(8)):
         village = np.repeat(np.arange(20), 40)
