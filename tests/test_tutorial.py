@@ -129,6 +129,14 @@ def test_the_claims_hold_on_the_simulated_stand_ins_too(path, tmp_path, monkeypa
     assert tutorial_seeds.failed(path, tutorial_seeds.run(path, seed=0)) == []
 
 
+def test_a_run_with_another_seed_can_show_a_function_from_an_earlier_cell(monkeypatch):
+    define = "def double(x):\n    return 2 * x\n"
+    show = "from metaite_lab.lesson import Source\nshown = Source(double).text"
+    monkeypatch.setattr(tutorial_seeds, "code_cells", lambda path: ["SEED = 0", define, show])
+    variables = tutorial_seeds.run("any.ipynb", seed=3)
+    assert (variables["SEED"], variables["shown"]) == (3, define)
+
+
 def test_a_stand_in_says_what_it_is_and_has_the_real_columns(public, tmp_path, monkeypatch, capsys):
     for name in ("nsw_mixtape.csv", "cps_mixtape.csv", "ACTG175.txt"):
         public(name)

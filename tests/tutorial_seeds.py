@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import io
 import json
+import linecache
 import re
 import sys
 from pathlib import Path
@@ -172,8 +173,12 @@ def failed(name: str, variables: dict[str, Any]) -> list[str]:
 def run(name: str, seed: int) -> dict[str, Any]:
     variables: dict[str, Any] = {}
     with contextlib.redirect_stdout(io.StringIO()):
-        for source in code_cells(ROOT / name):
-            exec(source.replace("SEED = 0", f"SEED = {seed}"), variables)
+        for number, cell in enumerate(code_cells(ROOT / name)):
+            source = cell.replace("SEED = 0", f"SEED = {seed}")
+            # As in Jupyter, a cell's text is kept, so that a later cell can show its functions.
+            file = f"<{name}, cell {number}>"
+            linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+            exec(compile(source, file, "exec"), variables)
             plt.close("all")
     return variables
 
