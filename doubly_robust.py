@@ -11,7 +11,8 @@ Copy it with metaite_inputs.py and nets.py.
 import inspect
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -122,7 +123,7 @@ class CrossFit:
     predictions: Array  # (n, k) μ, out of fold
     propensities: Array  # (n, k) e, out of fold
     penalty: float  # of the propensity model; infinite if the propensities were known
-    _terms: Any = None  # the bends and interactions of that model
+    _terms: "_Terms" = field(default_factory=lambda: _Terms())  # that model's bends and products
     _declared: Any = None  # the first arm of t, if t has an order of its own
 
     @property
@@ -352,11 +353,11 @@ class CrossFit:
 
     def _overlap(self, e: Array) -> Array:
         """(n, k): do rows with these propensities get arm j often enough to judge it?"""
-        cutoffs = [
-            _cutoff(chance, self.arm == j, self.cluster)
-            for j, chance in enumerate(self.propensities.T)
-        ]
-        return supported(e, self.arm) & (e > cutoffs)
+        return supported(e, self.arm) & (e > self._cutoffs)
+
+    @cached_property
+    def _cutoffs(self) -> list[float]:
+        return [_cutoff(e, self.arm == j, self.cluster) for j, e in enumerate(self.propensities.T)]
 
     def _chances_of(self, Z: Array) -> Array:
         """The propensities of other rows, standardised like `Z`, from a fit to all rows."""
