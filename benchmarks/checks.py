@@ -26,7 +26,7 @@ from baselines import OLS2
 from doubly_robust import CrossFit, cross_fit
 from metaite_inputs import Array
 from metaite_lab import cli
-from metaite_lab._tables import markdown
+from metaite_lab.tables import markdown
 from nets import sigmoid
 
 # Studies in which the treatment does nothing

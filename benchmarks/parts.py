@@ -24,8 +24,8 @@ from estimator import Array, Model
 from metagp import Hyperprior, MetaGP
 from metaite import MetaITE
 from metaite_lab import runner
-from metaite_lab._results import Results
-from metaite_lab._tables import markdown
+from metaite_lab.results import Results
+from metaite_lab.tables import markdown
 
 PROBLEMS = ["ihdp", "ihdp30", "arms4", "steps", "constant", "many", "large", "wide"]
 METAITE_WITHOUT: dict[str, Model] = {

@@ -18,9 +18,9 @@ from estimator import Model
 from metagp import MetaGP
 from metaite import MetaITE
 from metaite_lab import runner
-from metaite_lab._results import Results
-from metaite_lab._tables import markdown
 from metaite_lab.balancing import CFRWass
+from metaite_lab.results import Results
+from metaite_lab.tables import markdown
 
 LIBRARIES: dict[str, Model] = {
     "EconML X-learner": EconMLX(),

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from estimator import Array
-from metaite_lab._files import whole
+from metaite_lab.files import whole
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers do so in greyscale.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]

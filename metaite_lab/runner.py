@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from estimator import Model
-from metaite_lab._files import write_csv, write_text
+from metaite_lab.files import write_csv, write_text
 
 _FORMAT = 1
 # Raise this whenever an estimator's answers change, so that old fits are not mixed with new ones.

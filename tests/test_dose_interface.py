@@ -10,7 +10,7 @@ import pytest
 from pytest import approx
 
 from metaite_lab import dose
-from metaite_lab._models import shrunk
+from metaite_lab.models import shrunk
 
 pytestmark = pytest.mark.filterwarnings("error")
 

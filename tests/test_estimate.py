@@ -11,10 +11,10 @@ from small_table import HEADER, added, people, text
 
 from baselines import OLS1, OLS2
 from doubly_robust import Estimate
-from metaite_lab._models import MODELS
 from metaite_lab.cli import main
 from metaite_lab.commands import _estimate
 from metaite_lab.commands._groups import equality_p
+from metaite_lab.models import MODELS
 
 
 @pytest.fixture

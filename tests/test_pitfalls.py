@@ -15,7 +15,7 @@ from baselines import KNN, OLS1, ArmMeans, TARNet
 from estimator import clone, hold_out
 from metagp import MetaGP
 from metaite import MetaITE
-from metaite_lab._models import MODELS
+from metaite_lab.models import MODELS
 from metrics import check_overlap
 
 TINY = dict(steps=3, encoder=(6,), head=(5,), members=2, episode_rows=24, batch_rows=4)

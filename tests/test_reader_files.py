@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from metaite_lab import _files
-from metaite_lab._files import as_text, check_folder, together, whole, write_csv
 from metaite_lab.cli import main
+from metaite_lab.files import as_text, check_folder, together, whole, write_csv
 
 
 def test_a_failed_write_leaves_the_old_file_whole(tmp_path):

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from metaite_lab._models import MODELS, shrunk
-from metaite_lab._results import Results
 from metaite_lab.cli import main
 from metaite_lab.commands import _demo
+from metaite_lab.models import MODELS, shrunk
+from metaite_lab.results import Results
 from metaite_lab.runner import read_fits
 
 

@@ -13,9 +13,9 @@ import data
 from baselines import KNN, ArmMeans
 from metaite import MetaITE
 from metaite_lab import runner, studies
-from metaite_lab._results import Results, summary
 from metaite_lab.cli import main
 from metaite_lab.dose.study import dose_study
+from metaite_lab.results import Results, summary
 from metaite_lab.runner import _REVISION, Source, Study, read_fits, run
 from metaite_lab.studies._reports import SMOKE
 

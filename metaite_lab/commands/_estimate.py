@@ -6,8 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from metaite_lab import plots
-from metaite_lab._files import EXCEL_UTF8, check_folder, together, write_csv
-from metaite_lab._models import MODELS
 from metaite_lab.commands._checks import (
     FOLDS,
     Checks,
@@ -21,6 +19,8 @@ from metaite_lab.commands._effects import Effects, find_effects
 from metaite_lab.commands._picture import picture
 from metaite_lab.commands._report import Report, say
 from metaite_lab.commands._sheets import effect_rows, summary_rows
+from metaite_lab.files import EXCEL_UTF8, check_folder, together, write_csv
+from metaite_lab.models import MODELS
 from metaite_lab.reader import Roles, Study, normal, read_study
 
 _WRITTEN = ["effects.csv", "summary.csv", "effects.png"]

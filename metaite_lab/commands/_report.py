@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 
 from doubly_robust import Estimate
-from metaite_lab._tables import aligned
 from metaite_lab.commands._checks import (
     AMONG,
     Checks,
@@ -21,6 +20,7 @@ from metaite_lab.commands._checks import (
 )
 from metaite_lab.commands._effects import Effects
 from metaite_lab.reader import Study
+from metaite_lab.tables import aligned
 
 _ROWS = {"all": "all rows", "treated": "the treated"}
 

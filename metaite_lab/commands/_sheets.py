@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from doubly_robust import Estimate
-from metaite_lab._files import as_text
 from metaite_lab.commands._checks import AMONG, Checks, Comparison, arm_means, point
 from metaite_lab.commands._effects import Effects
+from metaite_lab.files import as_text
 from metaite_lab.reader import Study
 
 _Line = tuple[str, int, str, Estimate]  # figure, arm, among, and its numbers

@@ -9,7 +9,7 @@ import numpy as np
 
 from estimator import Array
 from metaite_lab import plots
-from metaite_lab._results import METRICS, Results
+from metaite_lab.results import METRICS, Results
 from metaite_lab.runner import read_fits
 
 _ARMS = ("no drug", "drug")

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from metaite_lab import plots
-from metaite_lab._results import METRICS, Results, summary
-from metaite_lab._tables import markdown
+from metaite_lab.results import METRICS, Results, summary
+from metaite_lab.tables import markdown
 
 _NETWORKS = ["DoseMLP", "DoseTARNet", "DRNet", "FlatDRNet"]
 _METRICS = ["rmise", "root_dpe", "root_pe"]

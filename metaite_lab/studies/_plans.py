@@ -10,7 +10,7 @@ import data
 import metrics
 from estimator import Estimator, Model
 from metaite import MetaITE
-from metaite_lab._models import MODELS, shrunk
+from metaite_lab.models import MODELS, shrunk
 from metaite_lab.runner import Source, Study
 
 _TRIVIAL = ("ZeroEffect", "ArmMeans")

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from metaite_lab import plots
-from metaite_lab._files import write_text
-from metaite_lab._results import METRICS, Results, summary
-from metaite_lab._tables import markdown
+from metaite_lab.files import write_text
+from metaite_lab.results import METRICS, Results, summary
 from metaite_lab.studies import _dose_report
+from metaite_lab.tables import markdown
 
 SMOKE = "A quick run on small simulated data: these figures are only a smoke test."
 

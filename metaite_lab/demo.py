@@ -9,8 +9,8 @@ import numpy as np
 import data
 import metrics
 from metaite_lab import plots
-from metaite_lab._models import MODELS
-from metaite_lab._tables import aligned
+from metaite_lab.models import MODELS
+from metaite_lab.tables import aligned
 
 _METHODS = ["ZeroEffect", "ArmMeans", "OLS1", "OLS2", "KNN", "TARNet", "MetaITE", "MetaGP"]
 _DATA = {
