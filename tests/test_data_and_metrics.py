@@ -98,6 +98,18 @@ def test_ihdp_has_an_average_effect_of_four(public):
     assert np.diff(d.truth).mean() == approx(4, abs=0.25)
 
 
+def test_oats_holds_out_a_quarter_of_each_variety_and_keeps_it_out_of_the_level(public):
+    public("edwards.oats.csv")
+    d = data.load_oats(seed=1)
+    known = ~np.isnan(d.truth)
+    assert d.columns[:3] == ("level", "year", "Ame") and d.X.shape[1] == len(d.columns)
+    assert known.shape[1] == 77 and (known.sum(1) == 1).all() and np.median(np.bincount(d.t)) == 8
+    assert np.array_equal(known.sum(0), (known.sum(0) + np.bincount(d.t)) // 4)
+    for level, *field in d.X_test:
+        assert level == approx(d.y[(d.X[:, 1:] == field).all(1)].mean())
+    assert not np.array_equal(d.y, data.load_oats(seed=2).y)
+
+
 def test_a_download_is_kept_only_if_it_is_whole(tmp_path, monkeypatch):
     monkeypatch.setenv("METAITE_DATA", str(tmp_path))
     monkeypatch.setitem(data._FILES, "a.csv", ("someone/data", hashlib.sha256(b"1,2").hexdigest()))
