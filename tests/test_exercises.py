@@ -13,7 +13,8 @@ from autograd.tracer import getval
 from tutorial_seeds import CLAIMS, ROOT, solution
 
 from estimator import Estimator
-from metaite_lab.exercises import _EXERCISES, check, solved
+from metaite_lab.exercises import check, solved
+from metaite_lab.exercises.cases import EXERCISES
 
 # What a student might write, as a change to the solution.
 MISTAKES = [
@@ -76,7 +77,7 @@ def solutions_in(path):
         if cell.source.startswith("<details>"):
             blocks += re.findall(r"```python\n(.*?)```", cell.source, re.DOTALL)
     named = {re.search(r"(?:def|class) (\w+)|$", block)[1]: block for block in blocks}
-    return {name: block for name, block in named.items() if name in _EXERCISES}
+    return {name: block for name, block in named.items() if name in EXERCISES}
 
 
 SOLUTIONS = {path: solutions_in(path) for path in CLAIMS}
@@ -100,7 +101,7 @@ def answer_to(name, right="", wrong=""):
     return define(numpy, *SOLUTIONS[path].values(), changed)[name]
 
 
-@pytest.mark.parametrize("name", _EXERCISES)
+@pytest.mark.parametrize("name", EXERCISES)
 def test_the_solution_passes_and_has_a_mistake_to_test(name):
     assert check(answer_to(name)).message == "Correct."
     assert name in [mistake[0] for mistake in MISTAKES]
@@ -156,10 +157,10 @@ def test_a_first_order_answer_is_told_that_only_its_slope_is_wrong():
     ("body", "said"),
     [
         ("5.0002", "should be 5, but is 5.0002."),
-        ("[5]", "should be 5, a single number, but is [5], of shape (1,)."),
+        ("[5]", "should be 5, but is [5], of shape (1,) in place of ()."),
         ("'5'", "but is '5', which is no number"),
-        ("{0: np.float64(5)}", "but is {0: 5}, which is no number"),
-        ("[np.ones(2), np.ones(1)]", "but is [[1, 1], [1]], whose rows differ in length."),
+        ("{0: 5}", "but is {0: 5}, which is no number"),
+        ("[np.ones(2), np.ones(1)]", "but is [[1, 1], [1]], which is no number, or array with"),
         ("np.sqrt(-1.0)", "but is nan."),
         ("c", "It raised NameError"),
         ("...", "Not done yet"),
@@ -169,7 +170,7 @@ def test_a_near_miss_never_looks_like_the_right_answer(body, said):
     assert said in check(define(f"def pehe(a, b): return {body}")["pehe"]).message
 
 
-@pytest.mark.parametrize("name", _EXERCISES)
+@pytest.mark.parametrize("name", EXERCISES)
 def test_no_result_makes_the_check_itself_fail(name):
     for result in ["text", -7, [[1, 2], [3]], {"a": 1}, print, np.array(0.5), []]:
         message = check(Mock(return_value=result, __name__=name)).message

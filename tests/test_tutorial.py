@@ -1,10 +1,8 @@
-"""The notebooks run from a clean start, offline, and what their text says is true."""
+"""The notebooks run from a clean start, and what their text says is true."""
 
 import ast
-import json
 import os
 
-import matplotlib.pyplot as plt
 import nbformat
 import pytest
 import tutorial_seeds
@@ -20,6 +18,11 @@ ASSIGNMENTS = {  # self-checks
     "docs/assignments/2-x-learner.ipynb": 5,
     "docs/assignments/3-real-study.ipynb": 5,
 }
+FILES = {
+    "docs/believing.ipynb": ["nsw_mixtape.csv", "cps_mixtape.csv"],
+    "docs/doses.ipynb": ["thornton_hiv.csv", "bwght.csv"],
+    "docs/assignments/3-real-study.ipynb": ["ACTG175.txt"],
+}
 # A kernel is another process, which the fixture no_network does not reach.
 OFFLINE = """
 import urllib.request
@@ -30,8 +33,10 @@ urllib.request.urlopen = refuse
 
 
 @pytest.fixture
-def execute(root, tmp_path, monkeypatch):
+def execute(root, path, public, tmp_path, monkeypatch):
     """Runs code in a new kernel, in an empty folder. Returns the cells with their outputs."""
+    for file in FILES.get(path, []):
+        public(file)
     for folder in (root / "tests", root):
         monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
     monkeypatch.delenv("MPLBACKEND", raising=False)  # the kernel would draw nothing inline
@@ -68,7 +73,6 @@ def test_a_notebook_is_small_and_saved_with_clean_outputs(root, path):
     assert all(cell.execution_count for cell in cells if cell.cell_type == "code")
     # A warning or a traceback would show the paths of the machine that ran it.
     assert not [o for o in outputs(cells) if o.output_type == "error" or o.get("name") == "stderr"]
-    assert "SIMULATED" not in json.dumps(outputs(cells))
 
 
 def bare_functions(source):
@@ -121,14 +125,6 @@ def test_a_solution_passes_every_check_and_its_answers_hold(root, execute, path)
     assert sum(text.startswith("Correct.") for text in texts(cells)) == ASSIGNMENTS[path]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("path", ["docs/believing.ipynb", "docs/assignments/3-real-study.ipynb"])
-def test_the_claims_hold_on_the_simulated_stand_ins_too(path, tmp_path, monkeypatch):
-    monkeypatch.setenv("METAITE_DATA", str(tmp_path))
-    plt.switch_backend("agg")
-    assert tutorial_seeds.failed(path, tutorial_seeds.run(path, seed=0)) == []
-
-
 def test_a_run_with_another_seed_can_show_a_function_from_an_earlier_cell(monkeypatch):
     define = "def double(x):\n    return 2 * x\n"
     show = "from metaite_lab.lesson import Source\nshown = Source(double).text"
@@ -137,24 +133,21 @@ def test_a_run_with_another_seed_can_show_a_function_from_an_earlier_cell(monkey
     assert (variables["SEED"], variables["shown"]) == (3, define)
 
 
-def test_a_stand_in_says_what_it_is_and_has_the_real_columns(public, tmp_path, monkeypatch, capsys):
-    for name in ("nsw_mixtape.csv", "cps_mixtape.csv", "ACTG175.txt"):
-        public(name)
-    nsw = lesson.job_training()
-    trial = lesson.hiv_trial()
-    assert capsys.readouterr().out == ""
-    monkeypatch.setenv("METAITE_DATA", str(tmp_path))
-    like_nsw = lesson.job_training()
-    like_trial = lesson.hiv_trial()
-    assert capsys.readouterr().out.count("SIMULATED") == 2
-    assert like_nsw.columns == nsw.columns and like_nsw.X.shape == nsw.X.shape
-    assert list(like_trial) == list(trial)
+@pytest.mark.parametrize(
+    ("load", "file", "shape", "untreated"),
+    [
+        (lesson.incentives, "thornton_hiv.csv", (2829, 2), 0.34),
+        (lesson.births, "bwght.csv", (1387, 5), 120),
+    ],
+)
+def test_a_study_of_doses_has_its_complete_rows(public, load, file, shape, untreated):
+    public(file)
+    X, dose, y = load()
+    assert X.shape == shape and y[dose == 0].mean() == pytest.approx(untreated, rel=0.02)
 
 
-def test_a_saved_study_is_drawn_with_the_models_asked_for(root):
-    plt.switch_backend("agg")
-    models = ["OLS1", "ZeroEffect"]
-    ax = lesson.study(lesson.axes(), root / "tests/released/table2.csv", "News_2", "pehe", models)
-    assert [label.get_text() for label in ax.get_yticklabels()] == models
-    assert len(ax.containers) == 2
-    plt.close("all")
+@pytest.mark.parametrize("path", FILES)
+def test_a_notebook_names_the_files_that_it_needs(root, path):
+    cells = nbformat.read(root / path, as_version=4).cells
+    text = "".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    assert all(file in text for file in FILES[path])

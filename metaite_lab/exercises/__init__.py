@@ -3,13 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from metaite_lab.exercises._assignments import ASSIGNMENTS
-from metaite_lab.exercises._checker import Verdict, judge
-from metaite_lab.exercises._lessons import BELIEVING, DOSES, TUTORIAL
-
-__all__ = ["Verdict", "check", "solved"]
-
-_EXERCISES = TUTORIAL | BELIEVING | DOSES | ASSIGNMENTS
+from metaite_lab.exercises.cases import EXERCISES
+from metaite_lab.exercises.checker import Verdict, judge
 
 
 def check(answer: Callable[..., Any]) -> Verdict:
@@ -17,9 +12,9 @@ def check(answer: Callable[..., Any]) -> Verdict:
     name = getattr(answer, "__name__", None)
     if name is None:
         return Verdict(False, "Give check the function itself: check(pehe), not check(pehe(a, b)).")
-    if name not in _EXERCISES:
+    if name not in EXERCISES:
         return Verdict(False, f"No exercise is named {name}. Keep the name that the stub had.")
-    return judge(answer, _EXERCISES[name])
+    return judge(answer, EXERCISES[name])
 
 
 def solved(*answers: Callable[..., Any]) -> bool:

@@ -1,18 +1,72 @@
-"""The notebooks' drawings. Each takes an `ax` and returns it."""
+"""What the notebooks use, so that their cells hold ideas and not axis settings.
 
-from collections.abc import Iterable, Mapping, Sequence
+A drawing takes an `ax` and returns it. A real study's file is downloaded once, by `data.fetch`.
+"""
+
+import inspect
+import textwrap
+import warnings
+from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 
+import data
 from estimator import Array
 from metaite_lab import plots
-from metaite_lab.results import METRICS, Results
-from metaite_lab.runner import read_fits
 
 _ARMS = ("no drug", "drug")
+
+
+class Source:
+    """Shows the real source of some functions in a notebook."""
+
+    def __init__(self, *functions: Any) -> None:
+        self.text = "\n\n".join(textwrap.dedent(inspect.getsource(f)) for f in functions)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_markdown_(self) -> str:
+        return f"```python\n{self.text}```"
+
+
+def plain_warnings() -> None:
+    """Print each warning every time, as one sentence, without the file and line that gave it."""
+    warnings.simplefilter("always", UserWarning)
+    warnings.showwarning = lambda message, *where, **more: print(f"Warning: {message}")
+
+
+job_training = data.load_nsw
+
+
+def hiv_trial() -> dict[str, Array]:
+    """Sixteen columns of the trial ACTG175, by name."""
+    table = np.genfromtxt(data.fetch("ACTG175.txt"), names=True)
+    at_entry = ["pidnum", "age", "wtkg", "gender", "karnof", "str2", "symptom", "cd40", "cd80"]
+    later = ["treat", "cd420", "cd820", "offtrt", "cens", "days"]
+    return {name: table[name] for name in at_entry + later} | {"arms": table["arms"].astype(int)}
+
+
+def incentives() -> tuple[Array, Array, Array]:
+    """Thornton's trial: distance and age, the sum offered, and who came for a test's result."""
+    return _complete_rows("thornton_hiv.csv", "distvct", "age", "tinc", "got")
+
+
+def births() -> tuple[Array, Array, Array]:
+    """Five covariates, the mother's cigarettes a day, and the child's weight in ounces."""
+    covariates = ["faminc", "motheduc", "parity", "male", "white"]
+    return _complete_rows("bwght.csv", *covariates, "cigs", "bwght")
+
+
+def _complete_rows(file: str, *columns: str) -> tuple[Array, Array, Array]:
+    """The covariates, the dose and the outcome, which `columns` names in that order."""
+    table = np.genfromtxt(data.fetch(file), delimiter=",", names=True)
+    found = np.column_stack([table[column] for column in columns])
+    found = found[np.isfinite(found).all(1)]
+    return found[:, :-2], found[:, -2], found[:, -1]
 
 
 def axes(count: int = 1, height: float = 3.2, share: bool = True) -> Any:
@@ -101,16 +155,6 @@ def lines(ax: Any, x: Array, found: Mapping[str, Array], title: str, xlabel: str
     return plots.label(ax, title, xlabel, y)
 
 
-def task(ax: Any, seen: Any, support: Array, query: Array, title: str) -> Any:
-    """One task's rows, among all the others."""
-    rows(ax, seen.X[:, 0], seen.t, seen.y, title)
-    for chosen, name, marker in ((support, "support", "o"), (query, "query", "x")):
-        ax.plot(seen.X[chosen, 0], seen.y[chosen], f"k{marker}", ms=10, mfc="none", label=name)
-    ax.set_ylim(seen.y.min() - 0.5, seen.y.max() + 3)
-    ax.legend(frameon=False, fontsize=8, ncols=2, loc="upper left")
-    return ax
-
-
 def _bar_look(index: int) -> dict[str, Any]:
     """Hatching tells overlapping histograms apart in greyscale."""
     return {"color": plots.look(index)["color"], "hatch": "//" if index else None, "alpha": 0.55}
@@ -138,11 +182,6 @@ def band(ax: Any, seen: Any, effect: Array, low: Array, high: Array, title: str)
     return plots.label(ax, title, "x", "effect of the drug")
 
 
-def bars(ax: Any, found: Mapping[str, float], title: str, metric: str) -> Any:
-    """One error for each method."""
-    return plots.errors(ax, {name: [value] for name, value in found.items()}, title, metric)
-
-
 def seeds(ax: Any, found: Mapping[str, Sequence[float]], title: str, metric: str) -> Any:
     """A dot for each seed of each method, and a bar and a number for their mean."""
     for row, (name, values) in enumerate(found.items()):
@@ -159,12 +198,6 @@ def bundle(ax: Any, x: Array, curves: Array, title: str, xlabel: str, y: str) ->
     """Several curves of one kind, one in each column."""
     ax.plot(x, curves, color=plots.look(0)["color"], lw=1.2, alpha=0.6)
     return plots.label(ax, title, xlabel, y)
-
-
-def matrix(ax: Any, K: Array, title: str) -> Any:
-    """A kernel between all pairs of rows."""
-    ax.figure.colorbar(ax.imshow(K, cmap="Blues", vmin=0), label="kernel")
-    return plots.label(ax, title, "row", "row")
 
 
 def histograms(
@@ -196,9 +229,52 @@ def intervals(
     return plots.label(plots.name_rows(ax, list(found)), title, f"{xlabel}, with 95% interval")
 
 
-def study(ax: Any, path: str, data: str, metric: str, models: Iterable[str]) -> Any:
-    """The errors of `models`, from the top down, in a study's saved fits."""
-    saved = Results(read_fits(path)).by_model(data, metric)
-    found = {model: saved[model] for model in models}
-    repeats = max(map(len, found.values()))
-    return plots.errors(ax, found, f"{data}, {repeats} repeats", METRICS[metric])
+def dose_rows(ax: Any, seen: Any, title: str) -> Any:
+    """The observed outcomes of a study with doses."""
+    for arm, name in enumerate(np.unique(seen.t)):
+        own = seen.t == name
+        look = plots.look(arm)
+        ax.plot(seen.dose[own], seen.y[own], ls="", ms=3, alpha=0.4, label=f"drug {name}", **look)
+    ax.legend(frameon=False, fontsize=9, markerscale=2)
+    return plots.label(ax, title, "dose in mg", "outcome")
+
+
+def dose_curves(ax: Any, seen: Any, row: int, title: str, fit: Array = None) -> Any:
+    """One test row's true curves, dashed, and that row of the (n, k, g) `fit`."""
+    for arm, name in enumerate(np.unique(seen.t)):
+        colour = plots.look(arm)["color"]
+        ax.plot(seen.doses, seen.truth[row, arm], "--", color=colour, label=f"{name}, truth")
+        if fit is not None:
+            marks = plots.look(arm) | {"ms": 4, "markevery": 10}
+            ax.plot(seen.doses, fit[row, arm], lw=2, label=f"{name}, fit", **marks)
+    ax.set_ylim(seen.truth.min() - 1.5, seen.truth.max() + 2.5)
+    ax.legend(frameon=False, fontsize=8, ncols=2, loc="upper left")
+    return plots.label(ax, title, "dose in mg", "outcome")
+
+
+def dose_band(ax: Any, doses: Array, low: Array, high: Array) -> Any:
+    """One row's (k, g) bands, behind its curves."""
+    for arm, ends in enumerate(zip(low, high, strict=True)):
+        ax.fill_between(doses, *ends, color=plots.look(arm)["color"], alpha=0.2, lw=0)
+    return ax
+
+
+def dose_average(
+    ax: Any, doses: Array, curve: tuple[Array, ...], known: Array, title: str, x: str, y: str
+) -> Any:
+    """One drug's `average_curve`. Its line is dotted where `known` is False."""
+    value, low, high = (part[0] for part in curve)
+    colour = plots.look(0)["color"]
+    ax.fill_between(doses, low, high, color=colour, alpha=0.2, lw=0, label="95% interval")
+    ax.plot(doses, np.where(known, value, np.nan), color=colour, lw=2.5, label="average curve")
+    ax.plot(doses, value, ":", color=colour, label="not supported for most rows")
+    ax.legend(frameon=False, fontsize=9)
+    return plots.label(ax, title, x, y)
+
+
+def dose_counts(ax: Any, given: Array, title: str, x: str) -> Any:
+    """How many rows had each dose, on a scale that shows a single row."""
+    ax.hist(given, 50, log=True, color="0.5")
+    ax.set_ylim(bottom=0.5)
+    ax.yaxis.set_major_formatter("{x:g}")
+    return plots.label(ax, title, x, "rows, on a log scale")

@@ -1,0 +1,355 @@
+"""The exercises of the notebooks and assignments. Every expected value can be worked by hand."""
+
+import re
+from typing import Any
+
+import autograd.numpy as np
+from autograd import grad
+from numpy.random import default_rng
+
+from metaite_lab.exercises.checker import Case, Exercise, Formula, NotDone
+
+
+def _bowl(centre: float | list[float]) -> Formula:
+    text = f"lambda w: np.sum((w - {centre}) ** 2)"
+    return Formula(text, lambda w: np.sum((w - np.array(centre)) ** 2))
+
+
+def _value_and_slope(f: Any, *args: Any) -> tuple[Any, Any]:
+    return f(*args), grad(f)(*args)
+
+
+def _halves(f: Any, rng: Any, rows: Any) -> tuple[int, int, int, bool]:
+    splits = [f(rng, rows.copy()) for _ in range(10)]
+    support, query = splits[0]
+    varies = len({frozenset(first) for first, _ in splits}) > 1
+    return len(support), len(query), len({*support, *query} & set(rows)), varies
+
+
+_TASKS = ((_bowl(1), _bowl(3)), (_bowl(3), _bowl(4)))
+_ONES = [[1.0, 1.0], [1.0, 1.0]]
+_IDENTITY = np.eye(3).tolist()
+_LOG_2PI = np.log(2 * np.pi)
+_LENGTH = (2 * np.log(4 / 3)) ** -0.5  # k = 3/4 at distance 1, which best explains y = (3/2, 1/2)
+
+_TUTORIAL = {
+    "average_effect": Exercise(
+        "the average effect",
+        Case(1, outcomes=[[1, 4], [5, 4]]),
+        Case(-1, outcomes=[[0, 2], [1, 3], [9, 2]]),
+        hint="Which column is the drug's? Is a drug that helps to come out positive?",
+    ),
+    "adjusted_effect": Exercise(
+        "the average effect",
+        Case(2, group=[0, 0, 0, 0, 1, 1], t=[0, 0, 0, 1, 0, 1], y=[9, 9, 9, 10, 1, 5]),
+        Case(4, group=[2, 2, 5, 5, 7, 7], t=[0, 1, 0, 1, 0, 1], y=[1, 5, 3, 9, 6, 8]),
+        hint="Should a group of two count as much as one of four? Are the labels always 0 and 1?",
+    ),
+    "pehe": Exercise(
+        "the error",
+        Case(5, tau_hat=[1, 1], tau=[2, -6]),
+        Case(3, tau_hat=[0, 2, 5], tau=[1, 1, 0]),
+        hint="Read the formula from the inside out. In what order do root, mean and square come?",
+    ),
+    "descend": Exercise(
+        "the last w",
+        Case(5, loss=_bowl(1), w=9.0, lr=0.25, steps=1),
+        Case(2, loss=_bowl(1), w=9.0, lr=0.25, steps=3),
+        Case(1.8, loss=_bowl(5), w=0.0, lr=0.1, steps=2),
+        hint="Which way does a gradient point? Is it still the same after w has moved?",
+    ),
+    "meta_slope": Exercise(
+        "the meta-gradient",
+        Case(3, theta=6.0, c=0.0, alpha=0.25),
+        Case(4, theta=3.0, c=1.0, alpha=1.0),
+        Case(0, theta=4.0, c=2.0, alpha=0.5),
+        hint="The chain rule has two factors. Where is the slope taken, and what is dφ/dθ?",
+    ),
+    "maml_loss": Exercise(
+        ["the query loss", "its slope in theta"],
+        Case((9, 3), theta=9.0, support_loss=_bowl(1), query_loss=_bowl(2), alpha=0.25),
+        Case((4, -3.2), theta=0.0, support_loss=_bowl(5), query_loss=_bowl(3), alpha=0.1),
+        hint="Which loss is the step on, and which judges it? Can grad see how φ depends on θ?",
+        measure=_value_and_slope,
+    ),
+    "outer_loop": Exercise(
+        "the last theta",
+        Case(8, theta=9.0, tasks=_TASKS[:1], alpha=0.25, beta=0.5),
+        Case(6, theta=9.0, tasks=_TASKS, alpha=0.25, beta=1.0),
+        hint="Which function's gradient moves the start? Does each task get its turn?",
+    ),
+    "split_arm": Exercise(
+        ["the support's size", "the query's size", "the rows used", "whether calls differ"],
+        Case((5, 5, 10, True), rng=default_rng(0), rows=list(range(10, 20))),
+        Case((3, 3, 6, True), rng=default_rng(0), rows=list(range(10, 16))),
+        hint="Can a row fall in both halves? Is the cut in the middle, for any number of rows?",
+        measure=_halves,
+    ),
+    "my_mmd2": Exercise(
+        "MMD²",
+        Case(1.5 + np.exp(-4) / 2 - 2 / np.e, a=[-1.0, 1.0], b=[0.0, 0.0]),
+        Case(2 - 2 * np.exp(-4), a=[0.0], b=[2.0, 2.0, 2.0]),
+        hint="Does each mean run over all pairs of its two samples? How often does each one count?",
+    ),
+    "posterior_mean": Exercise(
+        "the mean at the new rows",
+        Case([3, 2, -2], K=_ONES, K_new=[[1.0, 0], [1, 1], [0, 2]], y=[8.0, 0.0], noise=2.0),
+        Case([4], K=_IDENTITY, K_new=[[1.0, 0.5, 0.0]], y=[3.0, 6.0, 9.0], noise=0.5),
+        hint="Is `noise` σ or σ², and which entries of K get it? Where do you need @, and not *?",
+    ),
+    "posterior_variance": Exercise(
+        "the variance at the new rows",
+        Case([0.5, 0.875, 1], K=_ONES, K_new=[[1, 1], [0.5, 0.5], [0, 0]], before=1.0, noise=2.0),
+        Case([1.5], K=_IDENTITY, K_new=[[1.0, 0.0, 0.0]], before=2.0, noise=1.0),
+        hint="Does each row of K_new give one number? Is it the curve's variance, without noise?",
+    ),
+    "neg_log_likelihood": Exercise(
+        "the surprise",
+        Case(2 + np.log(2) + _LOG_2PI, C=[[1.0, 0.0], [0.0, 4.0]], y=[0.0, 4.0]),
+        Case(1 + np.log(3) / 2 + _LOG_2PI, C=[[2.0, 1.0], [1.0, 2.0]], y=[1.0, -1.0]),
+        Case(1.5 * _LOG_2PI, C=_IDENTITY, y=[0.0, 0.0, 0.0]),
+        hint="Which of the three terms are halved? What is n, and what does slogdet return?",
+    ),
+    "learn_length": Exercise(
+        "the length scale",
+        Case(_LENGTH, x=[0.0, 1.0], y=[1.5, 0.5], noise=0.25, lr=1.0, steps=80),
+        Case(_LENGTH / 2, x=[1.0, 1.5], y=[1.5, 0.5], noise=0.25, lr=1.0, steps=80),
+        hint="Is the gradient in ℓ or in log ℓ, and which is returned? Does C hold the noise?",
+    ),
+}
+
+_TWO_CHANCES = [[0.5, 0.5], [0.75, 0.25]]
+_CHANCES = [[0.5, 0.25, 0.25], [0.25, 0.25, 0.5], [0.1, 0.8, 0.1], [0.4, 0.4, 0.2]]
+_SCORES = [[1, 2, 3], [1, 2, 5], [1, 7, 3], [1, 2, -2]]
+
+_BELIEVING = {
+    "conditional_effects": Exercise(
+        "the effect in each group",
+        Case([4, -1], group=[0, 0, 0, 1, 1], t=[0, 0, 1, 0, 1], y=[1, 3, 6, 5, 4]),
+        Case([0, 3, 8], group=[7, 7, 2, 2, 5, 5], t=[1, 0, 0, 1, 0, 1], y=[9, 1, 4, 4, 2, 5]),
+        hint="Which rows does each difference of means use? Are the labels always 0 and 1?",
+    ),
+    "group_propensities": Exercise(
+        "the table of propensities",
+        Case([[0.5, 0.5], [0.5, 0.5], [0, 1], [0, 1]], group=[0, 0, 1, 1], t=[0, 1, 1, 1]),
+        Case([[0.5, 0.25, 0.25]] * 4 + [[0, 1, 0]], group=[3, 3, 3, 3, 8], t=[0, 0, 1, 2, 1]),
+        hint="In row i's group, what share got arm j? What should each row of the result sum to?",
+    ),
+    "weighted_means": Exercise(
+        "each arm's weighted mean",
+        Case([5, 1], t=[0, 0, 1], y=[3, 6, 1], e=[[0.5, 0.5], [0.25, 0.75], [0.5, 0.5]]),
+        Case([1, 4, 12], t=[0, 2, 1, 2], y=[1, 7, 4, 14], e=_CHANCES),
+        hint="Should a row that was unlikely to get its arm count more or less? Divided by what?",
+    ),
+    "dr_scores": Exercise(
+        "the table of scores",
+        Case([[3, 2], [3, 0]], mu=[[1.0, 2.0], [3.0, 4.0]], e=_TWO_CHANCES, t=[0, 1], y=[2, 3]),
+        Case(_SCORES, mu=[[1.0, 2.0, 3.0]] * 4, e=_CHANCES, t=[0, 2, 1, 2], y=[1, 4, 6, 2]),
+        hint="For which arm does a row have a residual? What is left in the other arms' columns?",
+    ),
+    "balanced_error": Exercise(
+        "the error",
+        Case(5, predicted=[[1, 9]] * 3 + [[9, 3]], t=[0, 0, 0, 1], y=[2, 2, 2, 6]),
+        Case(3, predicted=[[1, 2, 3]] * 4, t=[0, 1, 2, 2], y=[1, 4, 4, 6]),
+        hint="Which column can y be compared with? Should a big arm count more than a rare one?",
+    ),
+    "calibration_slope": Exercise(
+        "the slope",
+        Case(0.5, predicted=[1.0, 2.0, 3.0], score=[5.0, 9.0, 6.0]),
+        Case(-1, predicted=[0.0, 0.0, 2.0, 2.0], score=[4, 2, 0, 2]),
+        hint="What is the slope of a least-squares line? Does that line have to pass through 0?",
+    ),
+    "worst_bias": Exercise(
+        "the bias",
+        Case(15, residuals=[3.0, -3.0], weights=[2.0, 14.0], c_y=0.25, c_d=0.5),
+        Case(1.2, residuals=[1.0, 1.0, -5.0], weights=[4.0] * 3, c_y=0.04, c_d=0.2),
+        hint="Are σ and ν taken about the mean, or about 0? Which share appears below the line?",
+    ),
+}
+
+_DOSES = {
+    "which_head": Exercise(
+        "each range",
+        Case([0, 0, 1, 2, 4], s=[0.0, 0.19, 0.39, 0.5, 1.0], ranges=5),
+        Case([0, 0, 1, 1, 1], s=[0.0, 0.3, 0.5, 0.9, 1.0], ranges=2),
+        hint="Do you round before or after scaling? To which range does the dose 1 belong?",
+    ),
+    "best_pair": Exercise(
+        ["the best arm", "its best dose"],
+        Case((1, 20), curves=[[4, 3, 4], [0, 5, 4.5]], doses=[10, 20, 40]),
+        Case((2, 15), curves=[[1, 2], [6, 6], [0, 9]], doses=[5, 15]),
+        hint="Must the arm that is best on average hold the highest point? Is an index a dose?",
+    ),
+}
+
+
+def _adapting(f: Any, theta: Any, *rest: Any) -> tuple[Any, bool, Any]:
+    given = theta.copy()
+    adapted = f(given, *rest)
+    gradient = grad(lambda start: np.sum(f(start, *rest)))(theta)
+    return adapted, np.array_equal(given, theta), gradient
+
+
+def _with_both_gradients(f: Any, *args: Any) -> tuple[Any, Any, Any]:
+    return f(*args), grad(f, 0)(*args), grad(f, 1)(*args)
+
+
+_START = {"theta": [9.0, 0.0], "rates": [0.25, 0.1]}
+_TASK = {"support_loss": _bowl([1, 5]), "query_loss": _bowl([2, 3])}
+
+_INNER_LOOP = {
+    "inner_loop": Exercise(
+        ["the adapted theta", "whether the caller's theta is intact", "the result's gradient"],
+        Case(([5, 1], True, [0.5, 0.8]), **_START, loss=_bowl([1, 5]), steps=1),
+        Case(([3, 1.8], True, [0.25, 0.64]), **_START, loss=_bowl([1, 5]), steps=2),
+        hint="Does each weight move by its own rate, times its own slope?",
+        mistakes={
+            "[13, -1]": "That is uphill. Which way does a gradient point?",
+            "[5, 1]": "That is one step, and the check asked for two.",
+            "[1, 2]": "The second step used the first one's gradient.",
+            "False": "-= changes the caller's array in place. Write theta = theta - ... instead.",
+            "[1, 1]": "The value is right, but grad cannot see how the step depends on theta.",
+        },
+        measure=_adapting,
+    ),
+    "meta_objective": Exercise(
+        ["the query loss", "its gradient in theta", "its gradient in log_rates"],
+        Case((13, [3, -3.2], [-24, -4]), theta=[9.0, 0.0], log_rates=np.log([0.25, 0.1]), **_TASK),
+        hint="Does your inner_loop want rates, or their logarithms? And for how many steps?",
+        mistakes={
+            "58": "That is the query loss before adapting.",
+            "32": "That is the support loss. A task is judged on rows that it did not adapt on.",
+            "18.01": "The inner step went down the query loss, which it must not see.",
+        },
+        measure=_with_both_gradients,
+    ),
+    "rate_gradient": Exercise(
+        "the gradient in the rates",
+        Case([-96, -40], **_START, **_TASK),
+        hint="Which adapted weights move when one rate does, and how fast? Use the chain rule.",
+        mistakes={
+            "[96, 40]": "Only the sign is wrong. Which way does a larger rate move a weight?",
+            "[-224, -60]": "At which weights is the query loss taken?",
+            "[-24, -4]": "That is the gradient in the logarithms of the rates.",
+        },
+    ),
+    "reptile_step": Exercise(
+        "the new theta",
+        Case([7, 2], theta=[9.0, 1.0], rate=0.25, loss=_bowl([1, 5]), steps=1, epsilon=0.5),
+        Case([7.5, 1.75], theta=[9.0, 1.0], rate=0.25, loss=_bowl([1, 5]), steps=2, epsilon=0.25),
+        hint="Where does adapting end, and what share of the way there should the start go?",
+        mistakes={
+            "[11, 0]": "That moves away from the adapted weights.",
+            "[5, 3]": "That is the whole way. Is epsilon unused, or did -= change theta in place?",
+        },
+    ),
+}
+
+
+def _fit_line(Z: Any, y: Any) -> Any:
+    slope, intercept = np.polyfit(Z[:, 0], y, 1)
+    return lambda new: intercept + slope * new[:, 0]
+
+
+def _predictions(make: Any, X: Any, t: Any, y: Any, *learners: Any) -> Any:
+    settings = dict(zip(["outcome_learner", "effect_learner"], learners, strict=False))
+    model = make(**settings).fit(X, t=t, y=y)
+    if model._predict(np.zeros((1, 1))) is None:
+        raise NotDone
+    return model.predict([0, 3])
+
+
+_LINE = Formula("a learner that fits a straight line", _fit_line)
+_MEAN = Formula("a learner that fits a constant", lambda Z, y: lambda new: y.mean() + 0 * new[:, 0])
+# The arms lie on the lines y = x, y = 2x + 1 and y = 5 - x.
+_TWO_ARMS = {"X": [0, 1, 1, 2, 2, 4], "t": [0, 0, 0, 0, 1, 1], "y": [0, 1, 1, 2, 5, 9]}
+_THREE_ARMS = {
+    "X": [0, 1, 1, 2, 2, 4, 0, 1, 1, 6],
+    "t": [0, 0, 0, 0, 1, 1, 2, 2, 2, 2],
+    "y": [0, 1, 1, 2, 5, 9, 5, 4, 4, -1],
+}
+_LINE_AND_MEAN = {"outcome_learner": _LINE, "effect_learner": _MEAN}
+
+_X_LEARNER = {
+    "TLearner": Exercise(
+        "predict([0, 3])",
+        Case([[0, 1], [3, 7]], **_TWO_ARMS, outcome_learner=_LINE),
+        Case([[1, 7, 3], [1, 7, 3]], **_THREE_ARMS, outcome_learner=_MEAN),
+        hint="Which rows does each arm's model see? Does _predict give a column for every arm?",
+        measure=_predictions,
+    ),
+    "imputed_effects": Exercise(
+        "each row's imputed effect",
+        Case([5, 4, -2], treated=[False, True, False], y=[1, 7, 4], mu0=[2, 3, 3], mu1=[6, 6, 2]),
+        hint="Which of a row's two outcomes is known? Is each gap treated minus untreated?",
+    ),
+    "XLearner": Exercise(
+        "predict([0, 3])",
+        Case([[0, 10 / 3], [3, 19 / 3]], **_TWO_ARMS, **_LINE_AND_MEAN),
+        Case([[0, 10 / 3, 2], [3, 19 / 3, 5]], **_THREE_ARMS, **_LINE_AND_MEAN),
+        Case([[0, 1, 5], [3, 7, 2]], **_THREE_ARMS, outcome_learner=_LINE, effect_learner=_LINE),
+        hint="Among which rows is g a share, and which fit does it weight? Which learner fits it?",
+        measure=_predictions,
+    ),
+}
+
+
+def _choice(wanted: list[str], unwanted: list[str], wording: str, hint: str) -> Exercise:
+    """An answer without arguments must return the `wanted` names, and no others."""
+    names = unwanted + wanted
+
+    def measure(f: Any) -> list[Any]:
+        chosen = set(f())
+        return [len(chosen - set(names))] + [name in chosen for name in names]
+
+    asks = ["the number of unknown names"] + [wording.format(name) for name in names]
+    expected = [0] + [name in wanted for name in names]
+    return Exercise(asks, Case(expected), hint=hint, measure=measure)
+
+
+def _form_of_report(f: Any) -> tuple[int, bool, bool, bool]:
+    text = " ".join(f().lower().split())
+    sentences = re.split(r"[.!?] ", re.sub(r"\b(e\.g|i\.e|s\.e|vs|et al)\.", "", text))
+    interval = re.search(r"\d (to|and) [-+−]?\d", text)
+    return len(sentences), "random" in text, "cd4" in text, interval is not None
+
+
+_REAL_STUDY = {
+    "covariates": _choice(
+        ["age", "wtkg", "gender", "karnof", "str2", "symptom", "cd40", "cd80"],
+        ["pidnum", "arms", "treat", "cd420", "cd820", "offtrt", "cens", "days"],
+        "whether {!r} is among them",
+        "Which columns describe a patient, and were known before the arm was drawn?",
+    ),
+    "difference_of_means": Exercise(
+        ["the difference", "its standard error"],
+        Case((2, 5), t=[0, 0, 1, 1, 2, 2], y=[1, 7, 2, 10, 20, 20], T0=0, T1=1),
+        Case((-14, 4), t=[0, 0, 1, 1, 2, 2], y=[1, 7, 2, 10, 20, 20], T0=2, T1=1),
+        hint="Which rows belong to neither arm? Do standard errors add up, or their squares?",
+    ),
+    "holm": Exercise(
+        "the adjusted p",
+        Case([0.08, 0.03, 0.2], p=[0.04, 0.01, 0.2]),
+        Case([0.04, 1, 0.04, 1], p=[0.011, 0.7, 0.01, 0.6]),
+        hint="Can a larger p end below a smaller one, or above 1? In what order do they go back?",
+    ),
+    "supported_claims": _choice(
+        ["A", "D"],
+        ["B", "C", "E", "F"],
+        "whether claim {} is among them",
+        "Which figure bears each claim out? Is finding no difference the same as there being none?",
+    ),
+    "five_sentences": Exercise(
+        [
+            "the number of sentences",
+            "whether it mentions randomisation",
+            "whether it names the outcome, CD4",
+            "whether it has an interval, written like '12 to 34'",
+        ],
+        Case((5, True, True, True)),
+        hint="Is it one string, and would a doctor find in it all that the list below asks for?",
+        measure=_form_of_report,
+    ),
+}
+
+EXERCISES = _TUTORIAL | _BELIEVING | _DOSES | _INNER_LOOP | _X_LEARNER | _REAL_STUDY
