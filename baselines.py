@@ -1,7 +1,7 @@
 """What a new method has to beat: two naive means, two linear models, k-NN and TARNet.
 
 The other networks of the literature extend TARNet and live in metaite_lab/.
-Copy this file with nets.py, estimator.py and metaite_inputs.py.
+Copy this file with nets.py and estimator.py.
 """
 
 from collections.abc import Callable
@@ -18,8 +18,6 @@ from nets import Array, Tree, hidden, init_mlp, mean, mlp, row_loss
 
 class ArmMeans(Estimator):
     """A naive baseline: each arm's mean, whatever the covariates. Confounding biases it."""
-
-    _linear: ClassVar[bool] = True
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         self._means = np.bincount(arm, y) / np.bincount(arm)
@@ -39,7 +37,6 @@ class OLS1(Estimator):
     """One linear model, y = w·x + b[arm]. Every row gets the same effect."""
 
     _linear: ClassVar[bool] = True
-    _drops_outliers: ClassVar[bool] = True  # a line would hinge on them, clipped or not
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         # An indicator for each arm: one numbered column would force an order on the arms.
@@ -56,7 +53,6 @@ class OLS2(Estimator):
 
     ridge: float = 0.0
     _linear: ClassVar[bool] = True
-    _drops_outliers: ClassVar[bool] = True
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         p = Z.shape[1]

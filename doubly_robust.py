@@ -5,7 +5,7 @@ of getting that arm. Both come from fits to other rows. `scores` joins the two, 
 `CrossFit` follow from it. None of them can find a hidden confounder.
 
 The file reads in that order. Then come the propensities, the intervals, and last the guards.
-Copy it with metaite_inputs.py and nets.py.
+Copy it with estimator.py and nets.py.
 """
 
 import inspect
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from metaite_inputs import (
+from estimator import (
     Array,
     Scale,
     arm_pair,
@@ -27,7 +27,6 @@ from metaite_inputs import (
     as_numbers,
     as_table,
     check_rows,
-    declared_control,
     rows_by_arm,
 )
 from nets import softmax
@@ -87,8 +86,7 @@ def cross_fit(
         e = known
         penalty = np.inf
     columns = list(getattr(X, "columns", range(Z.shape[1])))
-    declared = declared_control(t, arms)
-    return CrossFit(arms, arm, outcome, Z, columns, cluster, fold, mu, e, penalty, terms, declared)
+    return CrossFit(arms, arm, outcome, Z, columns, cluster, fold, mu, e, penalty, terms)
 
 
 class Estimate(NamedTuple):
@@ -124,7 +122,6 @@ class CrossFit:
     propensities: Array  # (n, k) e, out of fold
     penalty: float  # of the propensity model; infinite if the propensities were known
     _terms: "_Terms" = field(default_factory=lambda: _Terms())  # that model's bends and products
-    _declared: Any = None  # the first arm of t, if t has an order of its own
 
     @property
     def scores(self) -> Array:
@@ -374,7 +371,7 @@ class CrossFit:
     def _pair(self, T0: Any, T1: Any) -> tuple[int, int]:
         wanted = "T0 and T1 must name two of the arms"
         try:
-            j0, j1 = arm_pair(self.arms, T0, T1, self._declared)
+            j0, j1 = arm_pair(self.arms, T0, T1)
         except ValueError as error:
             raise ValueError(f"{wanted}. {error}") from None
         if j0 == j1:

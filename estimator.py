@@ -1,52 +1,141 @@
-"""The interface of every estimator: `fit`, and all that follows from `predict`.
+"""The interface of every estimator, and the way to and from standardised arrays.
 
 An estimator lists its settings as dataclass fields and writes two methods, `_fit` and `_predict`.
-Both see clean, standardised arrays and arms numbered 0..k-1, so their mathematics stays bare.
-Copy this file with metaite_inputs.py, which does that cleaning.
+Both see standardised arrays and arms numbered 0..k-1, so their mathematics stays bare. No value is
+clipped and no row is left out. This file needs no other file of the project.
 
 The answers are causal only if nothing outside X drives both the arm and the outcome (no hidden
-confounding), and if every kind of person could have had every arm (overlap). No check here can
-establish the first.
+confounding), and if every kind of person could have had every arm (overlap).
 """
 
 import copy
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, TypeVar
+import inspect
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-import metaite_inputs as inputs
-from metaite_inputs import (
-    Array,
-    Model,
-    Ramps,
-    Scale,
-    as_labels,
-    as_numbers,
-    as_table,
-    check_rows,
-    rows_by_arm,
-)
-
-__all__ = [
-    "Estimator", "Model", "clone", "hold_out", "rows_by_arm",
-    "Array", "Ramps", "Scale", "as_labels", "as_numbers", "as_table", "check_rows",
-]  # fmt: skip
-
-_Self = TypeVar("_Self", bound="Estimator")
+Array: TypeAlias = Any
+_Model = TypeVar("_Model", bound="Model")
+_Estimator = TypeVar("_Estimator", bound="Estimator")
 
 
 @dataclass(eq=False, kw_only=True)
+class Model:
+    """What estimators share with those for doses: settings as in scikit-learn, and units."""
+
+    seed: int = 0
+    _chunk: ClassVar[int] = 512  # rows predicted at a time, so memory stays near input plus output
+    _logistic: ClassVar[bool] = False  # True gives a yes-or-no y as 0 and 1, for cross-entropy
+    _linear: ClassVar[bool] = False  # True keeps a line straight where it passes below 0
+
+    def __init_subclass__(cls) -> None:
+        """Heed a subclass's plain `steps = 5`, which a dataclass would overlook."""
+        if changed := {field.name: field.type for field in fields(cls) if field.name in vars(cls)}:
+            cls.__annotations__ = changed | cls.__annotations__
+            dataclass(eq=False, kw_only=True)(cls)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The settings, by name."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self: _Model, **settings: Any) -> _Model:
+        """Change settings. Fit again afterwards."""
+        if unknown := sorted(settings.keys() - self.get_params().keys()):
+            raise ValueError(f"Unknown settings {unknown}. There are {list(self.get_params())}.")
+        vars(self).update(settings)
+        return self
+
+    def clone(self: _Model) -> _Model:
+        """An unfitted estimator with equal settings."""
+        return type(self)(**copy.deepcopy(self.get_params()))
+
+    def _standardise(self, X: Any, t: Any, y: Any) -> tuple[Array, Array, Array]:
+        """Check the data, and return (Z, arm, y). Labels and units are kept, for the way back."""
+        table = as_table(X)
+        self.arms_, arm = as_labels(t)
+        outcome = as_numbers(y, "y")
+        check_rows(X=X, t=t, y=y)
+        self._order = _own_order(t)
+        self._columns = list(getattr(X, "columns", []))
+        _check_sizes(self.arms_.tolist(), np.bincount(arm))
+        _check_columns(table, self._columns, arm, outcome)
+
+        self._x_scale = Scale.of(table)
+        self._x_range = np.array([table.min(0), table.max(0)], dtype=float)
+        (self._y_centre,), (self._y_spread,) = Scale.of(outcome[:, None], limit=np.inf)
+        low, high = outcome.min(), outcome.max()
+        self.binary_ = len(np.unique(outcome)) == 2
+        # Counts and amounts cannot be negative. A handful of rows may all be positive by chance.
+        floor = 0.0 if low >= 0 and len(outcome) >= 30 and not self._linear else -np.inf
+        self._y_bounds = (low, high) if self.binary_ else (floor, np.inf)
+        if self.binary_ and self._logistic:
+            self._y_centre, self._y_spread = low, high - low
+        return self._x_scale.apply(table), arm, self._from_units(outcome)
+
+    def _from_units(self, y: Array) -> Array:
+        return (y - self._y_centre) / (self._y_spread or 1.0)
+
+    def _to_units(self, scaled: Array) -> Array:
+        return np.clip(scaled * self._y_spread + self._y_centre, *self._y_bounds)
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "arms_"):
+            raise ValueError(f"This {type(self).__name__} is not fitted. Call fit first.")
+
+    def _table(self, X: Any) -> Array:
+        """New rows, with their columns in the order of the fit."""
+        self._check_fitted()
+        if self._columns and list(getattr(X, "columns", self._columns)) != self._columns:
+            if absent := [name for name in self._columns if name not in list(X.columns)]:
+                raise ValueError(f"X lacks the columns {absent}, which the fit had.")
+            X = X[self._columns]
+        table = as_table(X)
+        width = len(self._x_scale.centre)
+        if table.shape[1] != width:
+            raise ValueError(f"X has {table.shape[1]} columns, but the fit had {width}.")
+        return table
+
+    def _in_chunks(self, f: Callable[..., Array], table: Array, *columns: Array) -> Array:
+        """f(Z, *columns) for all rows."""
+        result: Array = None
+        for start in range(0, len(table), self._chunk):
+            rows = slice(start, start + self._chunk)
+            part = f(self._x_scale.apply(table[rows]), *(column[rows] for column in columns))
+            if not np.isfinite(part).all():
+                raise ValueError("A prediction is not finite. Look for extreme values in X.")
+            if result is None:
+                result = np.empty((len(table), *part.shape[1:]), part.dtype)
+            result[rows] = part
+        return result
+
+    def _score(self, predicted: Array, t: Any, y: Any) -> float:
+        labels, group = as_labels(t)
+        outcome = as_numbers(y, "y")
+        check_rows(X=predicted, t=group, y=outcome)
+        arm = np.array([arm_position(self.arms_, label) for label in labels.tolist()])[group]
+        squares = (predicted[np.arange(len(arm)), arm] - outcome) ** 2
+        return -float(np.mean(np.bincount(group, squares) / np.bincount(group)))
+
+
 class Estimator(Model):
-    """After `fit`, `arms_` holds the sorted labels: the order of all outputs.
+    """After `fit`, `arms_` holds the sorted labels: the order of all outputs."""
 
-    `get_params`, `set_params` and `clone` come from `Model`, and work as in scikit-learn.
-    """
+    min_arms = 2  # one will do for a model that compares doses
 
-    def fit(self: _Self, X: Any, *, t: Any, y: Any) -> _Self:
-        """Learn from covariates (n, p), arms (n,) and outcomes (n,). A y of 0 and 1 is binary."""
-        return self._fit_with(self._fit, X, t, y)
+    def fit(self: _Estimator, X: Any, *, t: Any, y: Any) -> _Estimator:
+        """Learn from covariates (n, p), arms (n,) and outcomes (n,). Two values are yes-or-no."""
+        new = type(self)(**self.get_params())  # a refit keeps nothing, a failed one loses nothing
+        Z, arm, outcome = new._standardise(X, t, y)
+        if len(labels := new.arms_.tolist()) < self.min_arms:
+            raise ValueError(f"All {len(arm)} rows are in arm {labels[0]!r}; an effect needs 2.")
+        new._fit(Z, arm, outcome, np.random.default_rng(self.seed))
+        self.__dict__ = new.__dict__
+        return self
 
     def predict(self, X: Any) -> Array:
         """(n, k): each row's expected outcome under every arm."""
@@ -68,9 +157,7 @@ class Estimator(Model):
         """(n,): each row's best arm, net of `costs` in the outcome's units; the first on a tie."""
         worth = self.predict(X) * (1 if maximize else -1)
         for label, cost in dict({} if costs is None else costs).items():
-            if not inputs.is_number(cost):
-                raise ValueError(f"The cost of arm {label!r} must be a number, but is {cost!r}.")
-            worth[:, inputs.arm_position(self.arms_, label)] -= float(cost)
+            worth[:, arm_position(self.arms_, label)] -= as_numbers([cost], f"{label!r}'s cost")
         return self.arms_[worth.argmax(1)]
 
     def score(self, X: Any, *, t: Any, y: Any) -> float:
@@ -79,15 +166,27 @@ class Estimator(Model):
         check_rows(X=X, t=t, y=y)
         return score
 
-    def with_arm(self: _Self, label: Any, X: Any, *, y: Any) -> _Self:
-        """A new estimator that also knows the arm `label`, adapted from its rows X and y."""
-        Z, outcome = self._new_rows(label, X, y)
+    def with_arm(self: _Estimator, label: Any, X: Any, *, y: Any) -> _Estimator:
+        """A new estimator that also knows the arm `label`, from its rows X and y."""
+        table = self._table(X)
+        outcome = as_numbers(y, "y")
+        check_rows(X=X, y=y)
+        _check_sizes([label], [len(outcome)])
+        if np.ndim(label) or label in self.arms_.tolist():
+            raise ValueError(f"{label!r} is not one new label. The arms are {self.arms_.tolist()}.")
+        low, high = self._y_bounds
+        if self.binary_ and not set(outcome) <= {low, high}:
+            raise ValueError(f"y must be {low:g} or {high:g} in the new arm, as it was in the fit.")
+        if not self._y_spread:
+            raise ValueError("y was constant in the fit, which left nothing to adapt. Fit again.")
+        self._warn_if_outside(table, label)
+
         wider = copy.copy(self)
-        wider.arms_, positions = as_labels([*self.arms_.tolist(), label])
-        wider._never_negative &= outcome.min() >= 0
-        with wider._as_fitted():
-            rng = np.random.default_rng(wider.seed)
-            wider._add_arm(positions[-1], Z, self._from_units(outcome), rng)
+        wider._order = [*self._order, label] if self._order else []
+        wider.arms_, positions = as_labels([*self.arms_.tolist(), label], wider._order)
+        wider._y_bounds = (low if outcome.min() >= low else -np.inf, high)
+        rng = np.random.default_rng(self.seed)
+        wider._add_arm(positions[-1], self._x_scale.apply(table), self._from_units(outcome), rng)
         return wider
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: np.random.Generator) -> None:
@@ -100,33 +199,31 @@ class Estimator(Model):
 
     def _add_arm(self, j: int, Z: Array, y: Array, rng: np.random.Generator) -> None:
         """Learn a new arm j. This is a shallow copy, so replace attributes; do not alter them."""
-        raise ValueError(
-            f"{type(self).__name__} cannot add an arm, as MetaITE and MetaGP can. "
-            "Fit it again on all rows."
-        )
+        raise ValueError(f"{type(self).__name__} cannot add an arm. Fit it again on all rows.")
 
     def _pair(self, T0: Any, T1: Any) -> tuple[int, int]:
         self._check_fitted()
-        return inputs.arm_pair(self.arms_, T0, T1, self._declared_control)
+        return arm_pair(self.arms_, T0, T1)
 
-    def _new_rows(self, label: Any, X: Any, y: Any) -> tuple[Array, Array]:
-        """A new arm's standardised covariates, and its outcomes, once they pass the checks."""
-        table = self._table(X)
-        outcome = as_numbers(y, "y")
-        check_rows(X=X, y=y)
-        if np.ndim(label) or label in self.arms_.tolist():
-            raise ValueError(f"{label!r} is not one new label. The arms are {self.arms_.tolist()}.")
-        inputs.check_arm_size(label, len(outcome))
-        if self.binary_ and not set(outcome) <= {0, 1}:
-            raise ValueError("y must be 0 or 1 in the new arm, as it was in the fit.")
-        if not self._y_spread:
-            raise ValueError("y was constant in the fit, which left nothing to adapt. Fit again.")
-        self._warn_if_outside(table, f"arm {label!r}")
-        one_arm = np.zeros(len(outcome), int)
-        return self._x_scale.apply(table), inputs.clip_outcomes(outcome, one_arm)
+    def _warn_if_outside(self, table: Array, label: Any) -> None:
+        """Warn if over a quarter of a new arm lies well outside the fit's range in some column."""
+        low, high = self._x_range
+        counts = np.sum(np.abs(table.astype(float) - (low + high) / 2) > 0.6 * (high - low), axis=0)
+        if counts[j := int(counts.argmax())] > max(1, len(table) / 4):
+            warnings.warn(
+                f"{counts[j]} of the {len(table)} rows of arm {label!r} lie outside those of the "
+                f"fit, where column {self._columns[j] if self._columns else j!r} ran from "
+                f"{low[j]:g} to {high[j]:g}. Its effects are extrapolated.",
+                stacklevel=3,
+            )
 
 
-clone = Model.clone  # also as a function, like scikit-learn's
+# Arms, numbered 0..k-1
+
+
+def rows_by_arm(arm: Array) -> list[Array]:
+    """The row numbers of each arm."""
+    return [np.flatnonzero(arm == j) for j in range(arm.max() + 1)]
 
 
 def hold_out(rng: np.random.Generator, arm: Array, share: float = 0.2) -> tuple[Array, Array]:
@@ -136,3 +233,188 @@ def hold_out(rng: np.random.Generator, arm: Array, share: float = 0.2) -> tuple[
         count = min(round(share * len(rows)), len(rows) - 2)
         held[rng.permutation(rows)[: max(0, count)]] = True
     return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def arm_position(arms: Array, label: Any) -> int:
+    """Where a label stands among the labels `arms`."""
+    labels = arms.tolist()
+    if np.ndim(label) or label not in labels:
+        raise ValueError(f"There is no arm {label!r}. The arms are {labels}.")
+    return labels.index(label)
+
+
+def arm_pair(arms: Array, T0: Any, T1: Any) -> tuple[int, int]:
+    """The positions of T0 and T1. T0 defaults to the first arm, and T1 to the other of two."""
+    if T1 is None and len(arms) > 2:
+        raise ValueError(f"Say which arm to compare, with T1=. There are {arms.tolist()}.")
+    j0 = 0 if T0 is None else arm_position(arms, T0)
+    return j0, 1 - j0 if T1 is None else arm_position(arms, T1)
+
+
+# Covariates, as a model sees them
+
+
+class Scale(NamedTuple):
+    """Standardises columns."""
+
+    centre: Array
+    spread: Array
+
+    @classmethod
+    def of(cls, table: Array, limit: float = 6.0) -> "Scale":
+        """Learn from (n, p) values. A long tail is shrunk to ±limit, so a line stays a line."""
+        columns = np.ascontiguousarray(table.T, dtype=float)
+        low, high = columns.min(1), columns.max(1)
+        if np.any(np.maximum(high, -low) > 1e150):
+            raise ValueError("X or y has values too large to square. Give them in larger units.")
+        centre = np.clip(columns.mean(1), low, high)  # so that a constant's is exact
+        spread = np.maximum(columns.std(1), np.maximum(high - centre, centre - low) / limit)
+        return cls(centre, spread * (low < high))
+
+    def apply(self, table: Array) -> Array:
+        """A column that was constant taught nothing, so it stays 0 whatever it holds later."""
+        Z = np.ascontiguousarray(table, dtype=float) - self.centre
+        return Z / np.where(self.spread, self.spread, np.inf)
+
+
+class Ramps(NamedTuple):
+    """Describes each column by its rank, and by ramps: soft thresholds in that rank.
+
+    One typing error flattens the rest of a standardised column, but leaves their ranks alone.
+    Ramp i rises from 0 to 1 as the rank in column[i] goes from start[i] to end[i].
+    """
+
+    tables: list[tuple[Array, Array]]  # for each column, some of its values and their ranks
+    column: Array
+    start: Array
+    end: Array
+
+    @classmethod
+    def of(cls, Z: Array, count: int) -> "Ramps":
+        """Up to `count` ramps a column, between its quantiles. Tied values share a rank."""
+        tables = []
+        cuts = []
+        for percentiles in np.sort(Z, axis=0)[np.arange(101) * (len(Z) - 1) // 100].T:
+            values, where, ties = np.unique(percentiles, return_inverse=True, return_counts=True)
+            ranks = (np.cumsum(ties) - ties / 2) / 101
+            tables.append((values, ranks))
+            cuts.append(ranks[where[np.linspace(0, 100, count + 1).astype(int)]])
+        ends = np.array(cuts)
+        column, i = np.nonzero(np.diff(ends))
+        return cls(tables, column, ends[column, i], ends[column, i + 1])
+
+    def apply(self, Z: Array) -> tuple[Array, Array]:
+        """The ranks and the ramps, each with a mean near 0 and a column's variance near 1."""
+        ranks = np.transpose([np.interp(z, *at) for z, at in zip(Z.T, self.tables, strict=True)])
+        heights = np.clip((ranks[:, self.column] - self.start) / (self.end - self.start), 0, 1)
+        means = 1 - (self.start + self.end) / 2
+        count = np.bincount(self.column)[self.column]
+        return 12**0.5 * (ranks - 0.5), 2 * (heights - means) / count**0.5
+
+
+# The checks on what a user gives. A first reading can stop here.
+
+
+def as_numbers(values: Any, name: str) -> Array:
+    """One column of finite numbers, as (n,) float64."""
+    column = _column(values, name)
+    plain = column.dtype.kind in "biuf"
+    bad = ~(np.isfinite(column) if plain else np.array([*map(_is_number, column.tolist())], bool))
+    if bad.any():
+        raise ValueError(
+            f"{name} is missing, infinite or not a number in {bad.sum()} of {len(bad)} rows, such "
+            f"as '{column[bad][0]}' at position {bad.argmax()}. Fill, encode or drop those first."
+        )
+    return column.astype(float)
+
+
+def as_table(X: Any) -> Array:
+    """X as (n, p), checked a column at a time. An array is not copied."""
+    table = _as_array(X)
+    table = table[:, None] if table.ndim == 1 else table
+    if table.ndim != 2 or table.size == 0:
+        raise ValueError(f"X must have rows and columns, (n, p), but is {table.shape}.")
+    if table.dtype.kind in "biuf" and np.isfinite([table.min(), table.max()]).all():
+        return table
+    named = zip(getattr(X, "columns", range(table.shape[1])), table.T, strict=True)
+    return np.column_stack([as_numbers(column, f"Column {name!r} of X") for name, column in named])
+
+
+def as_labels(t: Any, order: Sequence[Any] = ()) -> tuple[Array, Array]:
+    """The sorted labels in t, and each row's position among them. Categories keep their order."""
+    labels = _column(t, "t").tolist()
+    if missing := set(filter(_is_missing, set(labels))):
+        count = sum(label in missing for label in labels)
+        raise ValueError(f"t has no label in {count} of {len(labels)} rows.")
+    try:
+        arms = sorted(set(labels))
+    except TypeError:
+        raise ValueError("t mixes kinds of label, such as text and numbers. Use one.") from None
+    if order := order or _own_order(t):
+        arms.sort(key=order.index)
+    position = {label: j for j, label in enumerate(arms)}
+    return np.array(arms), np.array([position[label] for label in labels], dtype=int)
+
+
+def check_rows(**inputs: Any) -> None:
+    """Refuse inputs whose lengths, or whose data frame indexes, disagree."""
+    lengths = {name: len(value) for name, value in inputs.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The inputs must have the same number of rows, but have {lengths}.")
+    indexes = {n: v.index for n, v in inputs.items() if hasattr(getattr(v, "index", 0), "equals")}
+    for name, index in indexes.items():
+        first = next(iter(indexes))
+        if not index.equals(indexes[first]):
+            raise ValueError(f"The indexes of {first} and {name} disagree. Align their rows.")
+
+
+def _check_sizes(labels: list[Any], sizes: Array) -> None:
+    for label, size in zip(labels, sizes, strict=True):
+        if size < 2:
+            raise ValueError(f"Arm {label!r} has 1 row, and needs 2. Drop it, or merge it.")
+
+
+def _check_columns(table: Array, names: list[Any], arm: Array, y: Array) -> None:
+    """Refuse a column that is y, or that is t in any coding. It would soak up the effect."""
+    first_of_arm = np.unique(arm, return_index=True)[1][arm]
+    for name, column in zip(names or range(table.shape[1]), table.T, strict=True):
+        for given, values in [("y", y), ("t", column[first_of_arm])]:
+            if np.array_equal(column, values) and column.min() < column.max():
+                raise ValueError(f"Column {name!r} of X repeats {given}. Leave it out of X.")
+
+
+def _own_order(t: Any) -> list[Any]:
+    """The categories of an ordered pandas Categorical or a polars Enum; none for any other t."""
+    kind: Any = next(iter(t.dtypes)) if hasattr(t, "columns") else getattr(t, "dtype", None)
+    ordered = getattr(kind, "ordered", type(kind).__name__ == "Enum")
+    return _column(kind.categories, "t").tolist() if ordered else []
+
+
+def _is_missing(label: Any) -> bool:
+    """None, blank, infinite, or not equal to itself: NaN, NaT and pandas' NA."""
+    if isinstance(label, Real):
+        return not math.isfinite(label)
+    return label is None or str(label == label) != "True" or not str(label).strip()
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        return math.isfinite(float(value))
+    except (TypeError, ValueError):
+        return False
+
+
+def _as_array(values: Any) -> Array:
+    if np.ma.isMaskedArray(values):
+        return np.ma.filled(values.astype(object), np.nan)
+    # A list becomes objects, or numpy would turn ["a", nan] into the labels "a" and "nan".
+    array = np.asarray(values, dtype=None if hasattr(values, "shape") else object)
+    in_nanoseconds = array.dtype.str.endswith("[ns]")  # such dates would be taken for integers
+    return array.astype(f"{array.dtype.kind}8[us]") if in_nanoseconds else array
+
+
+def _column(values: Any, name: str) -> Array:
+    column = _as_array(values)
+    if column.ndim == 0 or column.shape[1:] not in [(), (1,)]:
+        raise ValueError(f"{name} must be one column, (n,) or (n, 1), but is {column.shape}.")
+    return column.reshape(-1)

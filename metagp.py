@@ -8,7 +8,7 @@ Gaussian process prior, and adapting is Bayes' rule, which is exact and gives in
 Read examples/metagp_from_scratch.py first. This file has the same likelihood and posterior, then a
 kernel for many covariates, then the estimator, and last the guards for outliers and many rows.
 docs/metagp.md says what each addition earns. Binary outcomes are regressed and clipped.
-Copy this file with nets.py, estimator.py and metaite_inputs.py.
+Copy this file with nets.py and estimator.py.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -328,8 +328,7 @@ class MetaGP(Estimator):
         table = self._table(X)
         # This variance needs all pairs of rows. A sample of 1,000 overstates it very little.
         Z = self._x_scale.apply(table[np.random.default_rng(0).permutation(len(table))[:1000]])
-        with self._as_fitted():
-            members = [self._moments(post, Z, pair, True) for post in self._posteriors]
+        members = [self._moments(post, Z, pair, True) for post in self._posteriors]
         half = half_width([(np.mean(m[1] - m[0]), variance) for m, variance in members], alpha)
         control, treated = self.predict(X)[:, pair].mean(0)
         low, high = self._around(control, treated, half)

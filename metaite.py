@@ -3,8 +3,7 @@
 One network f = h∘g is trained so that a gradient step on an arm's rows turns it into a model of
 that arm. `MetaITE.paper()` is the algorithm of Zhou, Yao, Xu, Wang and Zhu (2022), whose equations
 are cited below; `MetaITE()` changes a few settings so that it estimates effects well. Neither gives
-intervals. Copy this file with nets.py, estimator.py and metaite_inputs.py, and with lowrank.py for
-`fast=True`.
+intervals. Copy this file with nets.py and estimator.py.
 """
 
 import operator
@@ -15,7 +14,7 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import autograd.numpy as np
-from autograd import grad
+from autograd import elementwise_grad, grad
 from autograd.tracer import getval
 from numpy.random import Generator
 
@@ -55,85 +54,16 @@ def summed_loss(params: Params, x: Array, y: Array, binary: bool) -> Array:
     return np.sum(nets.row_loss(nets.mlp(params, x), y, binary))
 
 
-def predict_adapted(
-    params: Params,
-    x_support: Array,
-    y_support: Array,
-    x: Array,
-    rate: float,
-    steps: int,
-    binary: bool,
-    second_order: bool = True,
-) -> Array:
-    """For each task: adapt on its support rows, then predict at its x.
+def inner_loop(params: Params, x: Array, y: Array, s: "MetaITE", binary: bool) -> Params:
+    """The net adapted to the rows x and y, under the settings s. They may be a stack of tasks.
 
     Each task gets its own copy of the weights, along a first axis. A copy meets only its own
     task's rows, so one gradient of the total loss adapts them all.
     """
-    copies = tree_map(lambda w: w + np.zeros((len(x), 1, 1), "f"), params)
-    support_loss = partial(summed_loss, x=x_support, y=y_support, binary=binary)
-    return nets.mlp(adapt(copies, support_loss, rate, steps, second_order), x)
-
-
-def meta_loss_terms(
-    params: Params, tasks: Tasks, s: "MetaITE", binary: bool, inner_loop: Callable
-) -> tuple[Array, Array]:
-    """Eq. 12 under the settings s: (μ·L_query + ε·L_support) + (γ·MMD² + weight decay).
-
-    The two brackets, the fit and the penalty, come back apart, so that training can weigh them.
-    """
-    query_loss, support_loss = _losses_after_adapting(params, tasks, s, binary, inner_loop)
-    discrepancy = _discrepancy(params, tasks, s) if s.mmd_weight else 0.0
-    fit = s.query_weight * query_loss + s.support_weight * support_loss
-    penalty = s.mmd_weight * discrepancy + nets.weight_penalty(params, s.decay, s.sparsity)
-    return fit, penalty
-
-
-def meta_train(
-    s: "MetaITE", Z: Array, arm: Array, y: Array, binary: bool, rng: Generator
-) -> tuple[Params, nets.History]:
-    """Algorithm 1: draw tasks, take an Adam step on the meta-loss (Eq. 10), repeat."""
-    Z = Z.astype("f")
-    y = y.astype("f")[:, None]
-    arms = rows_by_arm(arm)
-    inner_loop = _inner_loop(s, check=True)
-    objective = nets.Objective(s.steps, s.relative_loss)
-
-    def next_tasks(_: Params) -> Tasks:
-        support, query, target = draw_episode(rng, arms, s.tasks, s.shots, s.same_arm)
-        return Tasks(Z[support], y[support], Z[query], y[query], Z[target])
-
-    def loss(params: Params, tasks: Tasks) -> Array:
-        fit, penalty = meta_loss_terms(params, tasks, s, binary, inner_loop)
-        return objective(fit, penalty)  # their sum, unless s.relative_loss
-
-    start = nets.init_mlp(rng, [Z.shape[1], *s.encoder, *s.head, 1], first_scale=s.first_scale)
-    params, history = nets.train(
-        loss, start, next_tasks, steps=s.steps, lr=s.outer_lr, average=s.average, blame=_BLAME
-    )
-    return params, history | {"fit": objective.fits}
-
-
-def _losses_after_adapting(
-    params: Params, tasks: Tasks, s: "MetaITE", binary: bool, inner_loop: Callable
-) -> tuple[Array, Array]:
-    """L_query (Eq. 9) and L_support (Eqs. 7 and 8), each a mean over the tasks."""
-    K = tasks.y_query.shape[1]
-    divisor = 1 if s.sum_losses else K
-    x = np.concatenate([tasks.x_query, tasks.x_support], axis=1)
-    y = np.concatenate([tasks.y_query, tasks.y_support], axis=1)
-    rate = s.inner_lr / divisor
-    out = inner_loop(
-        params, tasks.x_support, tasks.y_support, x, rate, s.inner_steps, binary, s.second_order
-    )
-    losses = nets.row_loss(out, y, binary) / (divisor * len(x))
-    return np.sum(losses[:, :K]), np.sum(losses[:, K:])
-
-
-def _discrepancy(params: Params, tasks: Tasks, s: "MetaITE") -> Array:
-    """Eq. 11: MMD² between what the unadapted g makes of the support and the target rows."""
-    g = partial(nets.hidden, params[: len(s.encoder)])
-    return mmd2(g(tasks.x_support), g(tasks.x_target), width=s.encoder[-1] ** 0.5)
+    copies = tree_map(lambda w: w + np.zeros((*x.shape[:-2], 1, 1), "f"), params)
+    loss = partial(summed_loss, x=x, y=y, binary=binary)
+    rate = s.inner_lr / s.divisor(x)
+    return adapt(copies, loss, rate, s.inner_steps, s.second_order)
 
 
 def mmd2(a: Array, b: Array, width: float = 1.0) -> Array:
@@ -146,6 +76,47 @@ def mmd2(a: Array, b: Array, width: float = 1.0) -> Array:
         return nets.mean(np.exp(nets.squared_distances(u, v) / -(width**2)))
 
     return mean_kernel(a, a) + mean_kernel(b, b) - 2 * mean_kernel(a, b)
+
+
+def meta_loss(
+    params: Params, tasks: Tasks, s: "MetaITE", binary: bool, join: Callable = operator.add
+) -> Array:
+    """Eq. 12: μ·L_query + ε·L_support + γ·MMD² + weight decay. `join` adds fit and penalty."""
+    # Eqs. 7 to 9: adapt on the support rows, and then be judged on both sets of rows.
+    x = np.concatenate([tasks.x_query, tasks.x_support], axis=1)
+    y = np.concatenate([tasks.y_query, tasks.y_support], axis=1)
+    out = s.predict_adapted(params, tasks.x_support, tasks.y_support, x, binary)
+    losses = nets.row_loss(out, y, binary) / (s.divisor(tasks.x_query) * len(x))
+    K = tasks.x_query.shape[1]
+    fit = s.query_weight * np.sum(losses[:, :K]) + s.support_weight * np.sum(losses[:, K:])
+
+    penalty = nets.weight_penalty(params, s.decay, s.sparsity)
+    if s.mmd_weight:  # Eq. 11: does the unadapted g tell the support rows from the target's?
+        g = partial(nets.hidden, params[: len(s.encoder)])
+        width = s.encoder[-1] ** 0.5
+        penalty = penalty + s.mmd_weight * mmd2(g(tasks.x_support), g(tasks.x_target), width)
+    return join(fit, penalty)
+
+
+def meta_train(
+    s: "MetaITE", Z: Array, arm: Array, y: Array, binary: bool, rng: Generator
+) -> tuple[Params, nets.History]:
+    """Algorithm 1: draw tasks, take an Adam step on the meta-loss (Eq. 10), repeat."""
+    Z = Z.astype("f")
+    y = y.astype("f")[:, None]
+    arms = rows_by_arm(arm)
+
+    def next_tasks(_: Params) -> Tasks:
+        support, query, target = draw_episode(rng, arms, s.tasks, s.shots, s.same_arm)
+        return Tasks(Z[support], y[support], Z[query], y[query], Z[target])
+
+    objective = nets.Objective(s.steps, s.relative_loss)
+    loss = partial(meta_loss, s=s, binary=binary, join=objective)
+    start = nets.init_mlp(rng, [Z.shape[1], *s.encoder, *s.head, 1], first_scale=s.first_scale)
+    params, history = nets.train(
+        loss, start, next_tasks, steps=s.steps, lr=s.outer_lr, average=s.average, blame=_BLAME
+    )
+    return params, history | {"fit": objective.fits}
 
 
 def draw_episode(
@@ -167,7 +138,12 @@ def draw_episode(
         return support, query, query
     # The default: adapt on half of an arm, and be judged on its other half. Choosing arms in
     # proportion to √size hears the rare ones without learning their few rows by heart.
-    weights = np.sqrt([len(rows) for rows in arms])
+    sizes = np.array([len(rows) for rows in arms])
+    weights = np.sqrt(sizes)
+    # Where arms are too small to fill a task, an episode has fewer shots and more tasks.
+    half = int(np.ceil(weights @ sizes / weights.sum() / 2))
+    if half < shots:
+        tasks, shots = max(tasks, min(len(arms), tasks * shots // half)), half
     support, query = np.zeros((2, tasks, shots), int)
     for task, j in enumerate(rng.choice(len(arms), tasks, p=weights / weights.sum())):
         rows = rng.choice(arms[j], min(len(arms[j]), 2 * shots), replace=False)
@@ -237,6 +213,7 @@ def _bayesian_ridge(X: Array, y: Array, priors: list[Array], unit_noise: bool) -
 class MetaITE(Estimator):
     """The estimator. docs/paper.md gives the reason for each setting's two values."""
 
+    # The paper's settings
     encoder: tuple[int, ...] = (64, 32)  # the widths of g
     head: tuple[int, ...] = (32,)  # the widths of h
     steps: int = 600  # outer steps
@@ -249,17 +226,19 @@ class MetaITE(Estimator):
     support_weight: float = 0.0  # ε
     mmd_weight: float = 0.0  # γ
     decay: float = 0.015  # on half the squared weights
-    sparsity: float = 0.06  # on the length of each input's first-layer weights
-    same_arm: bool = True  # support and query come from one arm, not from source and target
     sum_losses: bool = False  # sum the loss over a task's rows, in place of the mean
+    adapt_rows: int = 0  # rows of an arm to adapt on before predicting; 0 is all of them
+    second_order: bool = True
+
+    # Our aids, which `paper` turns off
+    same_arm: bool = True  # support and query come from one arm, not from source and target
+    sparsity: float = 0.06  # on the length of each input's first-layer weights
     relative_loss: bool = True  # divide the loss by its recent size: see nets.Objective
     first_scale: float = 0.3  # shrinks the first layer's starting weights
     average: float = 0.1  # average the last weights: see nets.train
     ramps: bool = True  # the net also sees each covariate's rank, and soft thresholds in it
-    adapt_rows: int = 0  # rows of an arm to adapt on before predicting; 0 is all of them
     closed_form: bool = True  # finish adapting with `refit`
-    second_order: bool = True
-    fast: bool = False  # use lowrank.py, which pays with a large net and few shots
+
     _logistic: ClassVar[bool] = True
 
     @classmethod
@@ -267,47 +246,45 @@ class MetaITE(Estimator):
         """The algorithm and the settings as published."""
         return cls(**_PAPER).set_params(**overrides)
 
+    def divisor(self, x: Array) -> int:
+        """What a task's summed loss is divided by: 1, or its number of rows."""
+        return 1 if self.sum_losses else x.shape[-2]
+
+    def predict_adapted(
+        self, params: Params, x_support: Array, y_support: Array, x: Array, binary: bool
+    ) -> Array:
+        """For each task: adapt on its support rows, then predict at its x."""
+        return nets.mlp(inner_loop(params, x_support, y_support, self, binary), x)
+
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
-        self._ramps = Ramps.of(Z, 5 if self.ramps else 0)
+        self._ramps = Ramps.of(Z, 5) if self.ramps else None
         x = self._inputs(Z)
-        # The net would learn an outlier by heart, so y is clipped at 5 deviations, or where a line
-        # in the covariates says that it should lie. Adapting sees y whole, and so keeps its mean.
-        line = Z @ np.linalg.lstsq(Z, y, rcond=None)[0]
-        limit = np.maximum(5, np.abs(line))
-        clipped = np.clip(y, -limit, limit)
-        self.params_, self.history_ = meta_train(self, x, arm, clipped, self.binary_, rng)
-        self._adapted = [self._adapt_to(x[rows], y[rows], rng) for rows in rows_by_arm(arm)]
+        self.params_, self.history_ = meta_train(self, x, arm, y, self.binary_, rng)
+        self._adapted = [self.adapt_to_arm(x[rows], y[rows], rng) for rows in rows_by_arm(arm)]
 
     def _add_arm(self, j: int, Z: Array, y: Array, rng: Generator) -> None:
-        # inner_lr suited the arms of the fit. If it overshoots here, these rows are unlike theirs.
-        adapted = self._adapt_to(self._inputs(Z), y, rng, halvings=30)
+        adapted = self.adapt_to_arm(self._inputs(Z), y, rng)
         self._adapted = [*self._adapted[:j], adapted, *self._adapted[j:]]
 
-    def _adapt_to(
-        self, x: Array, y: Array, rng: Generator, halvings: int = 0
-    ) -> tuple[Params, Array]:
-        """Algorithm 2, done once for each arm so that predictions repeat."""
+    def adapt_to_arm(self, x: Array, y: Array, rng: Generator) -> tuple[Params, Array]:
+        """Algorithm 2, done once for each arm so that predictions repeat. Returns as `refit`."""
         rows = _draw(rng, np.arange(len(x)), self.adapt_rows) if self.adapt_rows else slice(None)
         x = x[rows]
         y = y[rows, None]
-        loss = partial(summed_loss, x=x, y=y, binary=self.binary_)
-        rate = self.inner_lr / (1 if self.sum_losses else len(x))
         with np.errstate(all="ignore"):
-            limit = 10 + 10 * loss(self.params_) / len(x)
-            for halved in range(halvings + 1):
-                params = adapt(self.params_, loss, rate / 2**halved, self.inner_steps)
-                after = loss(params) / len(x)
-                if after <= limit:
-                    break
-        nets.check_loss(after, limit, _BLAME)
+            params = inner_loop(self.params_, x, y, self, self.binary_)
+            loss = summed_loss(params, x, y, self.binary_) / len(x)
+        nets.check_loss(loss, 20 + 20 * np.mean(y**2), "inner_lr, or look for extreme values in X")
         if self.closed_form:
             return refit(params, x, y, self.binary_)
         return params, np.zeros((x.shape[1], 1))
 
     def _inputs(self, Z: Array) -> Array:
         """Ranks spread out the bulk of a skewed covariate, and ramps make a threshold easy."""
+        if self._ramps is None:
+            return Z
         ranks, ramps = self._ramps.apply(Z)
-        graded = np.bincount(self._ramps.column, minlength=Z.shape[1]) > 1  # not yes or no
+        graded = np.array([len(values) > 2 for values, _ in self._ramps.tables])  # not yes or no
         return np.hstack([Z, ranks[:, graded], ramps[:, graded[self._ramps.column]]])
 
     def _predict(self, Z: Array) -> Array:
@@ -316,28 +293,12 @@ class MetaITE(Estimator):
         return nets.sigmoid(out) if self.binary_ else out
 
 
-def meta_loss(
-    params: Params, tasks: Tasks, s: MetaITE, binary: bool, join: Callable = operator.add
-) -> Array:
-    """Eq. 12 as one number, for a loop of your own. To change the loss, edit `meta_loss_terms`."""
-    return join(*meta_loss_terms(params, tasks, s, binary, _inner_loop(s)))
-
-
-def _inner_loop(s: MetaITE, check: bool = False) -> Callable:
-    """`predict_adapted`, or a shortcut to the same numbers."""
-    if not s.fast:
-        return predict_adapted
-    import lowrank
-
-    return lowrank.checked_against(predict_adapted) if check else lowrank.predict_adapted
-
-
 def _check_row_loss(binary: bool) -> None:
     """Warn unless `row_loss` is what `refit` minimises, or a multiple of that."""
     out = np.linspace(-5, 5, 20)
-    y = np.arange(20) % 2
+    y = np.arange(20.0) % 2
     expected = (nets.sigmoid(out) if binary else out) - y
-    ratio = nets.row_loss_slope(out, y, binary) / expected
+    ratio = elementwise_grad(nets.row_loss)(out, y, binary) / expected
     if not np.allclose(ratio, ratio[0]):
         warnings.warn(
             f"refit minimises {'cross-entropy' if binary else 'squared error'}, and not the edited "
@@ -351,5 +312,5 @@ _PAPER: dict[str, Any] = dict(
     encoder=(256, 128), head=(128, 128, 64, 64), steps=15_000, shots=8, adapt_rows=40,
     inner_steps=4, inner_lr=0.001, outer_lr=0.001, support_weight=0.9, mmd_weight=1.0,
     decay=0.05, sparsity=0.0, same_arm=False, sum_losses=True, relative_loss=False,
-    first_scale=1.0, average=0.0, ramps=False, closed_form=False, fast=True,
+    first_scale=1.0, average=0.0, ramps=False, closed_form=False,
 )  # fmt: skip

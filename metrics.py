@@ -66,7 +66,7 @@ def check_overlap(X: Any, *, t: Any, names: Sequence[str] | None = None) -> dict
     """
     from baselines import ArmMeans
     from doubly_robust import POOR_OVERLAP, cross_fit
-    from metaite_inputs import as_labels, as_table, check_rows
+    from estimator import as_labels, as_table, check_rows
 
     table = as_table(X)
     arms, arm = as_labels(t)

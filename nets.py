@@ -9,12 +9,12 @@ import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import autograd.numpy as np
-import numpy
-from autograd import elementwise_grad, value_and_grad
+from autograd import value_and_grad
+from autograd.misc import flatten
 from autograd.tracer import getval
 from numpy.random import Generator
 
@@ -27,28 +27,23 @@ History: TypeAlias = dict[str, list[float]]
 # The network
 
 
-def dense(x: Array, W: Array, b: Array) -> Array:
-    """x·W + b. Either x or (W, b), or both, may be a stack."""
-    return x @ W + b
-
-
 def elu(z: Array) -> Array:
     """z where z > 0, and eᶻ - 1 elsewhere."""
-    negative = _negative_part(z)
+    negative = z * (z < 0)  # the gradient of np.minimum would turn float32 into float64
     return z - negative + np.expm1(negative)
 
 
 def hidden(params: Params, x: Array) -> Array:
     """Layers that all end in the activation: (..., inputs) to (..., units)."""
     for W, b in params:
-        x = elu(dense(x, W, b))
+        x = elu(x @ W + b)
     return x
 
 
 def mlp(params: Params, x: Array) -> Array:
     """Hidden layers, then a linear one: (..., inputs) to (..., outputs)."""
     *layers, (W, b) = params
-    return dense(hidden(layers, x), W, b)
+    return hidden(layers, x) @ W + b
 
 
 def init_mlp(
@@ -119,14 +114,15 @@ def train(
     adam = Adam(params)
     smooth = best = adam.vector
     history: History = {"loss": []} if held_out is None else {"loss": [], "held_out": []}
-    with np.errstate(all="ignore"):  # _check_curve reports an overflow, in plainer words
+    with np.errstate(all="ignore"):  # check_loss reports an overflow, in plainer words
         for step in progress(steps, "training"):
             batch = next_batch(adam.params)
             history["loss"].append(adam.step(loss, batch, lr))
             share = 1 / (1 + average * step)
             smooth = smooth + share * (adam.vector - smooth) if average else adam.vector
             if step % 20 == 19 or step == steps - 1:
-                _check_curve(history["loss"], blame)
+                limit = min(1e6, 100 * (1 + abs(history["loss"][0])))
+                check_loss(np.median(history["loss"][-20:]), limit, blame)  # a spike may pass
                 if held_out is not None:
                     history["held_out"].append(float(held_out(adam.unflatten(smooth))))
                 if held_out is None or history["held_out"][-1] <= min(history["held_out"]):
@@ -152,14 +148,18 @@ class Adam:
         """Take one step down loss(params, batch). Returns the loss before it."""
         value, g = value_and_grad(lambda vector: loss(self.unflatten(vector), batch))(self.vector)
         b1, b2 = self.betas
-        g = _clip_gradient(g, self)
-        if g is None:
+        length = float(np.linalg.norm(g))
+        if not np.isfinite(length):
             return np.inf
+        usual = float(np.sum(self.v) / (1 - b2**self.count)) ** 0.5 if self.count else 0.0
+        if length > 10 * usual > 0:  # so that one batch cannot wreck a fit
+            g = g * (10 * usual / length)
         self.count += 1
         self.m = b1 * self.m + (1 - b1) * g
         self.v = b2 * self.v + (1 - b2) * g * g
         rate = float(lr) * (1 - b2**self.count) ** 0.5 / (1 - b1**self.count)  # m and v began at 0
-        self.vector = _round_tiny(self.vector - rate * self.m / (np.sqrt(self.v) + 1e-8))
+        self.vector = self.vector - rate * self.m / (np.sqrt(self.v) + 1e-8)
+        self.vector = self.vector + 1e-7 - 1e-7  # rounds to 0 what would turn subnormal, and slow
         return float(value)
 
 
@@ -201,19 +201,6 @@ def tree_map(f: Callable[..., Any], *trees: Tree) -> Tree:
     return f(*trees)
 
 
-def flatten(tree: Tree) -> tuple[Array, Callable[[Array], Tree]]:
-    """All of a tree's numbers as one vector, and the function that makes such a vector a tree."""
-    arrays: list[Array] = []
-    tree_map(lambda array: arrays.append(numpy.ravel(array)), tree)
-    ends = list(accumulate(map(len, arrays), initial=0))
-
-    def unflatten(vector: Array) -> Tree:
-        spans = pairwise(ends)
-        return tree_map(lambda like: vector[slice(*next(spans))].reshape(numpy.shape(like)), tree)
-
-    return numpy.concatenate(arrays), unflatten
-
-
 def squared_distances(a: Array, b: Array) -> Array:
     """‖aᵢ - bⱼ‖² for (..., m, d) and (..., n, d), floored because rounding can go below 0."""
     b = np.swapaxes(b, -1, -2)
@@ -223,55 +210,15 @@ def squared_distances(a: Array, b: Array) -> Array:
     return squares * (squares > 0)
 
 
-def row_loss_slope(out: Array, y: Array, binary: bool) -> Array:
-    """The derivative of `row_loss` with respect to `out`."""
-    return elementwise_grad(row_loss)(1.0 * out + 0 * y, y, binary)  # a slope for every row
-
-
-def elu_slope(a: Array) -> Array:
-    """The slope of elu, from its output a. Only lowrank.py needs it."""
-    return a * (a < 0) + 1
-
-
-# Guards and workarounds. A first reading can stop here.
+def mean(values: Array) -> Array:
+    """The mean of all values. The gradient of np.mean would turn float32 into float64."""
+    return np.sum(values) / values.size
 
 
 def check_loss(loss: float, limit: float, setting: str) -> None:
     """Stop a fit whose loss is NaN or has passed the limit."""
     if not loss <= limit:
         raise ValueError(f"The fit diverged: its loss reached {loss:.3g}. Lower {setting}.")
-
-
-def _check_curve(losses: list[float], setting: str) -> None:
-    """A spike that passes is no divergence, so the median of the last steps is judged."""
-    limit = min(1e6, 100 * (1 + abs(losses[0])))
-    check_loss(numpy.median(losses[-20:]), limit, setting)
-
-
-def _clip_gradient(g: Array, adam: Adam) -> Array:
-    """At most ten times the usual length, so one outlier cannot wreck a fit. None on overflow."""
-    length = float(numpy.linalg.norm(g))
-    if not np.isfinite(length):
-        return None
-    if adam.count == 0:
-        return g
-    usual = float(numpy.sum(adam.v) / (1 - adam.betas[1] ** adam.count)) ** 0.5
-    return g * (10 * usual / length) if length > 10 * usual > 0 else g
-
-
-def _round_tiny(weights: Array) -> Array:
-    """What is under 1e-14 becomes 0: decaying float32 weights would turn subnormal, and slow."""
-    return weights + 1e-7 - 1e-7
-
-
-def _negative_part(z: Array) -> Array:
-    """min(z, 0). The gradient of np.minimum would turn float32 into float64."""
-    return z * (z < 0)
-
-
-def mean(values: Array) -> Array:
-    """The mean of all values. The gradient of np.mean would turn float32 into float64."""
-    return np.sum(values) / values.size
 
 
 def progress(steps: int, label: str) -> Iterator[int]:

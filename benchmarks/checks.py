@@ -24,7 +24,7 @@ import numpy as np
 import data
 from baselines import OLS2
 from doubly_robust import CrossFit, cross_fit
-from metaite_inputs import Array
+from estimator import Array
 from metaite_lab import cli
 from metaite_lab.tables import markdown
 from nets import sigmoid

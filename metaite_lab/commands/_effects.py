@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from doubly_robust import CrossFit, Estimate
-from metaite_inputs import Array, Scale
+from estimator import Array, Scale
 from metaite_lab.commands._checks import Checks, collected_warnings, is_point, point, treatments
 from metaite_lab.reader import Study
 

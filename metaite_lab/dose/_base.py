@@ -8,7 +8,7 @@ the same dose, such as a placebo, has no curve: whatever dose is asked for, it i
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -30,8 +30,6 @@ class Recommendation(NamedTuple):
 @dataclass(eq=False, kw_only=True)
 class DoseEstimator(Model):
     """The interface. After `fit`, `arms_` has the sorted labels and `doses_` the grid of curves."""
-
-    _one_arm: ClassVar[bool] = True
 
     def _fit(self, Z: Array, arm: Array, s: Array, y: Array, rng: Generator) -> None:
         raise NotImplementedError
@@ -70,7 +68,8 @@ class DoseEstimator(Model):
             self._warn_if_determined()
             self._fit(Z, arm, self._scaled(given), outcome, rng)
 
-        return self._fit_with(fit, X, arms, y)
+        fit(*self._standardise(X, arms, y), np.random.default_rng(self.seed))
+        return self
 
     def predict(self, X: Any, *, dose: Any) -> Array:
         """(n, k): each row's expected outcome under every arm, at one dose or at one a row."""

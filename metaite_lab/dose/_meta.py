@@ -9,10 +9,11 @@ from numpy.random import Generator
 from estimator import Array
 from metaite import MetaITE
 from metaite_lab.dose._base import DoseEstimator
+from metaite_lab.lowrank import FastMetaITE
 
 
-class _AnyArms(MetaITE):
-    _one_arm: ClassVar[bool] = True
+class _AnyArms(FastMetaITE):
+    min_arms = 1
 
 
 @dataclass(eq=False, kw_only=True)
@@ -32,7 +33,7 @@ class DoseMetaITE(DoseEstimator):
     _logistic: ClassVar[bool] = True
 
     def _fit(self, Z: Array, arm: Array, s: Array, y: Array, rng: Generator) -> None:
-        inner = _AnyArms(inner_steps=4, decay=0.02, ramps=False, fast=True, **self.get_params())
+        inner = _AnyArms(inner_steps=4, decay=0.02, ramps=False, **self.get_params())
         self._inner = inner.fit(np.column_stack([Z, s]), t=arm, y=y)
         self.history_ = self._inner.history_
 

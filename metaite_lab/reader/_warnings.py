@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from estimator import Array
-from metaite_inputs import fences
 from metaite_lab.reader._cells import Cells, is_missing
 from metaite_lab.reader._columns import FEW, Categories, Column, Numbers
 from metaite_lab.reader._roles import Trial
@@ -31,8 +30,7 @@ def about_arms(arms: Categories) -> Iterator[str]:
 def about_outliers(column: Numbers, lines: list[int]) -> Iterator[str]:
     """Outliers; and codes such as 99 and -999, however many, if a wide gap sets them apart."""
     known = column.values[~np.isnan(column.values)]
-    low, high = fences(known, gap=3)
-    far = (column.values < low) | (column.values > high)
+    far = np.zeros(len(column.values), bool)
     levels = np.unique(known)
     codes = [level for level in [*levels[:3], *levels[-3:]] if _UNKNOWN.fullmatch(f"{level:.15g}")]
     rest = np.setdiff1d(levels, codes)

@@ -20,7 +20,7 @@ _SHARES = (100, 50, 20, 10, 5)
 _SMALL: dict[str, Any] = {"encoder": (64, 32), "head": (32, 32), "steps": 500}
 _CHANGES = {  # the settings that take their default values, one group after another
     "+ tasks within one arm": "same_arm",
-    "+ mean loss, one long inner step": "sum_losses inner_steps inner_lr outer_lr shots head fast",
+    "+ mean loss, one long inner step": "sum_losses inner_steps inner_lr outer_lr shots head",
     "+ no support loss or MMD": "support_weight mmd_weight",
     "+ adapt on the whole arm": "adapt_rows",
     "+ relative loss, sparsity, small start": "relative_loss decay sparsity first_scale",

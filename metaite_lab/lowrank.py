@@ -1,4 +1,4 @@
-"""An optional extra for `fast=True`: MetaITE's inner loop, without building the adapted weights.
+"""FastMetaITE: MetaITE's inner loop, without building the adapted weights.
 
 On K rows, a layer's gradient is aᵀd: its inputs a times the loss gradient d at its outputs.
 Stack the a of all steps so far in A, and the α·d in D. The adapted layer is then
@@ -14,25 +14,37 @@ autograd could differentiate this by itself, but it spends longer recording each
 numpy spends computing it. So each step here returns its result and a function `back`, which takes
 the gradient at that result to the gradient at the step's input. autograd sees one operation.
 
-It knows only ELU layers and plain gradient steps, so each fit first checks it against
-`metaite.predict_adapted`, which you should read first. Copy this file with nets.py.
+It knows only ELU layers and plain gradient steps. To edit the net or the inner loop, use `MetaITE`.
 """
 
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from autograd import elementwise_grad, grad
+from autograd import elementwise_grad
 from autograd.extend import defvjp_argnums, primitive
 from autograd.tracer import getval, isbox
 
-from nets import Array, Params, elu, elu_slope, flatten, row_loss_slope, tree_map
+import nets
+from metaite import MetaITE
+from nets import Array, Params, elu
 
 _Back: TypeAlias = Callable[[Array], Array]
 
 
-def predict_adapted(
+class FastMetaITE(MetaITE):
+    """MetaITE's numbers, sooner where the net is large and the shots are few, as in `paper()`."""
+
+    def predict_adapted(
+        self, params: Params, x_support: Array, y_support: Array, x: Array, binary: bool
+    ) -> Array:
+        rate = self.inner_lr / self.divisor(x_support)
+        return _predict_adapted(
+            params, x_support, y_support, x, rate, self.inner_steps, binary, self.second_order
+        )
+
+
+def _predict_adapted(
     params: Params,
     x_support: Array,
     y_support: Array,
@@ -40,7 +52,7 @@ def predict_adapted(
     rate: float,
     steps: int,
     binary: bool,
-    second_order: bool = True,
+    second_order: bool,
 ) -> Array:
     """Each task's outputs at x, after SGD steps of size `rate` on its summed support loss.
 
@@ -62,10 +74,10 @@ def predict_adapted(
     for step in range(steps):
         now = slice(step * K, (step + 1) * K)
         out, back_up = _chain([layer.up for layer in layers], first[:, :K] - gram[:, :K] @ D0, now)
-        d = rate * row_loss_slope(out, y_support, binary)
+        d = rate * _loss_slope(out, y_support, binary)
         d, back_down = _chain([layer.down for layer in reversed(layers)], d, now)
         D0 = D0 + d
-        curvature = elementwise_grad(row_loss_slope)(out, y_support, binary)
+        curvature = elementwise_grad(_loss_slope)(out, y_support, binary)
         backs.append((back_down, rate * curvature, back_up))
     out, back_out = _chain([layer.up for layer in layers], first[:, K:] - gram[:, K:] @ D0, None)
 
@@ -85,34 +97,6 @@ def predict_adapted(
         return [_flat(rows).T @ g_first, g_first.sum(0).reshape(b0.shape), *rest]
 
     return _recorded(out, gradients, *(weights for layer in params for weights in layer))
-
-
-def checked_against(plain: Callable) -> Callable:
-    """`predict_adapted`, if on its first call its gradient is that of `plain`; else `plain`."""
-    chosen = None
-
-    def inner_loop(params: Params, *rest: Any) -> Array:
-        nonlocal chosen
-        if chosen is None:
-            chosen = _choose(plain, tree_map(lambda w: np.float64(getval(w)), params), rest)
-        return chosen(params, *rest)
-
-    return inner_loop
-
-
-def _choose(plain: Callable, params: Params, rest: tuple) -> Callable:
-    def gradient(inner_loop: Callable) -> Array:
-        return flatten(grad(lambda p: (inner_loop(p, *rest) ** 2).sum())(params))[0]
-
-    expected = gradient(plain)
-    if np.linalg.norm(gradient(predict_adapted) - expected) > 1e-5 * np.linalg.norm(expected):
-        warnings.warn(
-            "fast=True is ignored: lowrank.py disagrees with the plain inner loop, as it does "
-            "after an edit to the net or to adapt. Set fast=False to silence this.",
-            stacklevel=2,
-        )
-        return plain
-    return predict_adapted
 
 
 class _Layer:
@@ -153,7 +137,7 @@ class _Layer:
             self.gA[:, past] -= _t(g_overlap) @ a
             self.gD[:, past] -= _t(overlap) @ g
             g_a = _times(g, self.Wt) - g_overlap @ A
-            return (g_a + self.gA[:, now] if now else g_a) * elu_slope(a)
+            return (g_a + self.gA[:, now] if now else g_a) * _elu_slope(a)
 
         return _times(a, self.W) + self.b - overlap @ D, back
 
@@ -165,7 +149,7 @@ class _Layer:
         D = self.D[:, past]
         self.D[:, now] = d
         overlap = d @ _t(D)
-        slope = elu_slope(a)
+        slope = _elu_slope(a)
         e = _times(d, self.Wt) - overlap @ A
 
         def back(g: Array) -> Array:
@@ -194,6 +178,15 @@ def _chain(steps: list[Any], value: Array, now: slice | None) -> tuple[Array, _B
         return g
 
     return value, back_through_all
+
+
+def _loss_slope(out: Array, y: Array, binary: bool) -> Array:
+    return elementwise_grad(nets.row_loss)(out, y, binary)
+
+
+def _elu_slope(a: Array) -> Array:
+    """The slope of elu, from its output a."""
+    return a * (a < 0) + 1
 
 
 def _t(x: Array) -> Array:
@@ -227,9 +220,7 @@ def _recorded_vjp(wanted: Any, out: Array, args: Any, kwargs: Any) -> _Back:
 
 def _refuse_if_traced(*values: Array) -> None:
     if any(map(isbox, values)):
-        raise ValueError(
-            "lowrank.py can be differentiated once, with respect to the weights. Use fast=False."
-        )
+        raise ValueError("FastMetaITE has one derivative, by the weights. Use MetaITE.")
 
 
 defvjp_argnums(_recorded, _recorded_vjp)
