@@ -218,7 +218,7 @@ class MetaGP(Estimator):
         def draw(q: Array, normal: Array) -> Prior:
             mean, log_spread = q  # both in units of the hyperprior's deviation
             vector = centre + deviation * (mean + np.exp(log_spread) * normal)
-            return unflatten(vector) | {"ramps": ramps}
+            return {**unflatten(vector), "ramps": ramps}
 
         def loss(q: Array, episode: _Rows) -> Array:
             prior = draw(q, next(normals))
