@@ -37,7 +37,7 @@ class Dataset(NamedTuple):
     columns: tuple[str, ...] = ()
 
 
-class Study(NamedTuple):
+class Observed(NamedTuple):
     """Real rows, each seen under one arm only. There is no truth to hold out."""
 
     X: Array
@@ -291,7 +291,7 @@ def load_oats(*, seed: int = 0) -> Dataset:
     return Dataset(X[~test], t[~test], y[~test], X[test], truth[test], columns)
 
 
-def load_nsw() -> Study:
+def load_nsw() -> Observed:
     """The 185 men of a job-training trial, stacked on 15,992 untrained people from a survey.
 
     y is earnings in 1978. The trial's own controls put the effect on the treated at $1,794.
@@ -302,7 +302,7 @@ def load_nsw() -> Study:
     )
     table = np.vstack([trial[trial[:, 0] == 1], survey])
     columns = ("age", "educ", "black", "hisp", "marr", "nodegree", "re74", "re75")
-    return Study(table[:, 1:-1], table[:, 0].astype(int), table[:, -1], columns)
+    return Observed(table[:, 1:-1], table[:, 0].astype(int), table[:, -1], columns)
 
 
 def fetch(name: str) -> Path:

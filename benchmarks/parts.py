@@ -24,8 +24,7 @@ from estimator import Array, Model
 from metagp import Hyperprior, MetaGP
 from metaite import MetaITE
 from metaite_lab import runner
-from metaite_lab.results import Results
-from metaite_lab.tables import markdown
+from metaite_lab.tables import Results, markdown
 
 PROBLEMS = ["ihdp", "ihdp30", "arms4", "steps", "constant", "many", "large", "wide"]
 METAITE_WITHOUT: dict[str, Model] = {

@@ -19,8 +19,7 @@ from metagp import MetaGP
 from metaite import MetaITE
 from metaite_lab import runner
 from metaite_lab.balancing import CFRWass
-from metaite_lab.results import Results
-from metaite_lab.tables import markdown
+from metaite_lab.tables import Results, markdown
 
 LIBRARIES: dict[str, Model] = {
     "EconML X-learner": EconMLX(),

@@ -97,32 +97,22 @@ class CBRE(_Criticised):
         decoders = init_mlp(rng, [self.encoder[-1], *self.helper, p], copies=k)
         return super()._init(rng, p, k) | {"decoders": decoders}
 
-    def _misses(self, params: Tree, phi: Array, x: Array) -> tuple[Array, Array]:
-        """The rms error of the rebuilt x, and of the round trip, for each arm of each pair."""
-        others = list(range(1, len(x)))
-        own = [0] * len(others) + others
-        partner = others + [0] * len(others)
-        pick = np.eye(len(x), dtype="f")
-
-        def take(stack: Array, arms: list[int]) -> Array:  # stack[arms], with a faster gradient
-            return np.reshape(pick[arms] @ np.reshape(stack, (len(x), -1)), (-1, *stack.shape[1:]))
-
-        home = nets.tree_map(lambda w: take(w, own), params["decoders"])
-        away = nets.tree_map(lambda w: take(w, partner), params["decoders"])
-        scale = phi.shape[-1] ** 0.5
-
-        def error(code: Array) -> Array:
-            residuals = x[own] - mlp(home, scale * code)
-            return np.sqrt(np.sum(residuals**2, axis=(1, 2)) / x[0].size + 1e-10)
-
-        phi = take(phi, own)
-        returned = self._represent(params, mlp(away, scale * phi))
-        return error(phi), error(returned)
-
     def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
-        direct, trip = self._misses(params, phi, batch["x"])
-        kept = 2 * mean(self.rebuild * direct + self.cycle * trip)  # summed over a pair's arms
-        return super()._penalty(params, phi, batch) + kept
+        others = list(range(1, len(phi)))
+        own, partner = [0] * len(others) + others, others + [0] * len(others)  # each pair, twice
+
+        def decode(arms: list[int], code: Array) -> Array:
+            decoders = nets.tree_map(lambda w: w[arms], params["decoders"])
+            return mlp(decoders, code * code.shape[-1] ** 0.5)
+
+        def miss(code: Array) -> Array:
+            """The rms error of the rebuilt x, summed over a pair's two arms."""
+            squares = (batch["x"][own] - decode(own, code)) ** 2
+            return 2 * mean(np.sqrt(np.sum(squares, axis=(1, 2)) / squares[0].size + 1e-10))
+
+        returned = self._represent(params, decode(partner, phi[own]))
+        lost = self.rebuild * miss(phi[own]) + self.cycle * miss(returned)
+        return super()._penalty(params, phi, batch) + lost
 
 
 @dataclass(eq=False, kw_only=True)

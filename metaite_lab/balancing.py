@@ -17,11 +17,6 @@ from metaite import mmd2
 from nets import Array, Tree, hidden, init_mlp, mean, mlp, squared_distances
 
 
-def _pairs(phi: Array) -> tuple[Array, Array]:
-    """Arm 0 beside each other arm: two stacks of k - 1 slices."""
-    return np.concatenate([phi[:1]] * (len(phi) - 1)), phi[1:]
-
-
 @dataclass(eq=False, kw_only=True)
 class BNN(TARNet):
     """The balancing network: one head reads [Φ, arm], and the arms' mean Φ are drawn together.
@@ -53,13 +48,14 @@ class BNN(TARNet):
 class CFRMMD(TARNet):
     """TARNet plus Gaussian MMD², which sees a difference in shape as well as in mean.
 
-    Shalit, Johansson and Sontag 2017.
+    Shalit, Johansson and Sontag 2017. Their code has the unbiased estimate; this is the biased one,
+    which is never negative, with a width of 1 to suit a Φ of length 1.
     """
 
     balance: float = 1.0
 
     def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
-        return self.balance * mmd2(*_pairs(phi))
+        return self.balance * mmd2(phi[:1], phi[1:])
 
 
 def wasserstein(a: Array, b: Array) -> Array:
@@ -86,7 +82,7 @@ class CFRWass(TARNet):
     balance: float = 1.0
 
     def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
-        return self.balance * wasserstein(*_pairs(phi))
+        return self.balance * wasserstein(phi[:1], phi[1:])
 
 
 def _propensity(control: Array, treated: Array) -> Callable[[Array], Array]:
@@ -121,8 +117,7 @@ def _hard_rows(control: Array, treated: Array) -> Array:
     return np.array([m + A, B, C, C2, m + F, m + F2])
 
 
-_LEFT = [2, 4, 2, 0, 1]  # with _RIGHT, the pairs CC', FF', CF, AC and BF
-_RIGHT = [3, 5, 4, 2, 4]
+_PAIRS = np.array([[2, 4, 2, 0, 1], [3, 5, 4, 2, 4]])  # by column: CC', FF', CF, AC and BF
 
 
 @dataclass(eq=False, kw_only=True)
@@ -155,25 +150,20 @@ class SITE(TARNet):
             for j, propensity in enumerate(models, 1):
                 e = propensity(batch["x"][[0, j]])
                 six = _hard_rows(*e)
-                left = e.ravel()[six[_LEFT]]
-                right = e.ravel()[six[_RIGHT]]
+                left, right = e.ravel()[six[_PAIRS]]
                 target.append(0.5 + 0.375 * abs(left + right - 1) - 0.5 * abs(left - right))
                 hard.append(np.where(six < m, six, six + (j - 1) * m))
             return batch | {"hard": np.array(hard), "target": np.ravel(target).astype("f")}
 
         return next_batch
 
-    def _site_losses(self, params: Tree, phi: Array, batch: Tree) -> tuple[Array, Array]:
+    def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
         phi = np.reshape(phi, (-1, phi.shape[-1]))
         hard = batch["hard"]
-        left = phi[hard[:, _LEFT].ravel()]
-        right = phi[hard[:, _RIGHT].ravel()]
+        left, right = (phi[hard[:, side].ravel()] for side in _PAIRS)
         both = np.stack([np.abs(left - right), (left + right) / 2])
         views = unit_length(hidden(params["views"], both))
         learnt = mlp(params["judge"], np.concatenate([views[0], views[1]], axis=1))[:, 0]
         gap = np.array([0.5, -0.5, -0.5, 0, 0.5, 0], "f") @ phi[hard]  # (A + F)/2 - (B + C)/2
-        return np.sum((learnt - batch["target"]) ** 2) / len(hard), np.sum(gap**2) / len(hard)
-
-    def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
-        similarity, middle = self._site_losses(params, phi, batch)
-        return self.similarity * similarity + self.middle * middle
+        unlike = np.sum((learnt - batch["target"]) ** 2)
+        return (self.similarity * unlike + self.middle * np.sum(gap**2)) / len(hard)

@@ -2,26 +2,84 @@
 
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import data
 import metrics
+from estimator import Array
 from metaite_lab import plots
+from metaite_lab.mixed_model import mixed_model
 from metaite_lab.models import MODELS
 from metaite_lab.tables import aligned
 
 _METHODS = ["ZeroEffect", "ArmMeans", "OLS1", "OLS2", "KNN", "TARNet", "MetaITE", "MetaGP"]
-_DATA = {
-    "simulated": ("Simulated News, 4 arms", lambda seed: data.simulate_news(4, seed=seed)),
-    "ihdp": ("IHDP, replicate 1", lambda seed: data.load_ihdp(seed=seed)),
-    "twins": ("Twins, 2 arms", lambda seed: data.load_twins(2, seed=seed)),
-    "twins4": ("Twins, 4 arms", lambda seed: data.load_twins(4, seed=seed)),
+_DATA: dict[str, tuple[str, Callable[..., data.Dataset]]] = {
+    "simulated": ("Simulated News", partial(data.simulate_news, 4)),
+    "ihdp": ("IHDP", data.load_ihdp),
+    "twins": ("Twins", partial(data.load_twins, 2)),
+    "twins4": ("Twins", partial(data.load_twins, 4)),
+    "oats": ("Iowa's oat trials", data.load_oats),
+}
+_MEANINGS = {
+    "RMSE": "the error in the known outcomes; the paper's measure for more than two arms",
+    "√PEHE": "the error in one individual's effect; the paper's measure for two arms",
+    "ATE error": "the error in the average effect",
 }
 
 
-def _effects(outcomes: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def demo(name: str, out: Path, seed: int) -> None:
+    source, load = _DATA[name]
+    d = load(seed=seed)
+    out.mkdir(parents=True, exist_ok=True)
+    sizes = np.bincount(d.t)
+    shown = "/".join(map(str, sizes)) if len(sizes) <= 4 else f"{sizes.min()} to {sizes.max()}"
+    title = f"{source}: {len(sizes)} arms of {shown} training rows"
+    print(f"{title}, {d.X.shape[1]} covariates, {len(d.X_test)} test rows")
+
+    predicted, errors, table = {}, {}, []
+    for method in _METHODS + ["mixed model"] * (name == "oats"):
+        print(f"fitting {method}", file=sys.stderr)
+        start = time.perf_counter()
+        if method in MODELS:
+            predicted[method] = MODELS[method](seed=seed).fit(d.X, t=d.t, y=d.y).predict(d.X_test)
+        else:
+            predicted[method] = mixed_model(d)
+        errors[method] = _errors(predicted[method], d.truth)
+        figures = [f"{error:.3f}" for error in errors[method].values()]
+        table.append([method, *figures, f"{time.perf_counter() - start:.1f}"])
+    measures = {m: {method: errors[method][m] for method in errors} for m in errors["MetaITE"]}
+    print(f"\n{aligned([['method', *measures, 'seconds'], *table])}\n")
+    for measure, found in measures.items():
+        print(f"{verdict(measure, found)}\n  {measure} is {_MEANINGS[measure]}.")
+    print("Lower is better. One split is too few to rank close methods.")
+
+    measures.pop("ATE error", None)
+    figure, axes = plots.panels(len(measures) + 1, 3, (4.0, 3.6))
+    figure.suptitle(title)
+    for ax, (measure, found) in zip(axes, measures.items(), strict=False):
+        plots.errors(ax, {m: [found[m]] for m in found}, f"Lowest: {_lowest(found)}", measure)
+    _estimates(axes[-1], {method: predicted[method] for method in _METHODS[-3:]}, d)
+    plots.save(figure, out / f"demo-{name}.png")
+    print(f"Saved {out / f'demo-{name}.png'}")
+
+
+def verdict(measure: str, errors: dict[str, float]) -> str:
+    """Who won, and how MetaITE fared. Errors that print alike are a tie."""
+    ahead = [m for m in errors if round(errors[m], 3) < round(errors["MetaITE"], 3)]
+    ours = f"; MetaITE is behind {', '.join(sorted(ahead, key=errors.__getitem__))}"
+    return f"By {measure}, first place goes to {_lowest(errors)}{ours if ahead else ''}."
+
+
+def _lowest(errors: dict[str, float]) -> str:
+    return " and ".join(m for m in errors if round(errors[m], 3) == round(min(errors.values()), 3))
+
+
+def _effects(outcomes: Array, truth: Array) -> Array:
     """Each row's effects against its first known arm, wherever the truth has both outcomes."""
     known = ~np.isnan(truth)
     rows = np.arange(len(truth))
@@ -30,50 +88,33 @@ def _effects(outcomes: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return (outcomes - outcomes[rows, first, None])[known]
 
 
-def demo(name: str, out: Path, seed: int) -> None:
-    title, load = _DATA[name]
-    d = load(seed)
-    out.mkdir(parents=True, exist_ok=True)
-    sizes = " / ".join(map(str, np.bincount(d.t)))
-    print(f"{title}: {sizes} training rows, {d.X.shape[1]} covariates, {len(d.X_test)} test rows")
-    tau = _effects(d.truth, d.truth)
-    effects = {}
-    errors = {}
-    table = [["method", "√PEHE", "ATE error", "RMSE", "seconds"]]
-    for count, method in enumerate(_METHODS, 1):
-        print(f"[{count}/{len(_METHODS)}] fitting {method}", file=sys.stderr)
-        start = time.perf_counter()
-        predicted = MODELS[method](seed=seed).fit(d.X, t=d.t, y=d.y).predict(d.X_test)
-        tau_hat = _effects(predicted, d.truth)
-        effects[method] = tau_hat
-        errors[method] = [metrics.root_pehe(tau_hat, tau)]
-        figures = *errors[method], metrics.ate_error(tau_hat, tau), metrics.rmse(predicted, d.truth)
-        table.append([method, *(f"{f:.4f}" for f in figures), f"{time.perf_counter() - start:.1f}"])
-    print(f"\n{aligned(table)}\n")
-    print("Lower is better. √PEHE is the error in one person's effect, ATE error that in the")
-    print(
-        "average effect, and RMSE that in the outcomes. One split is too few to rank close methods."
-    )
-    if np.isnan(d.truth).any():
-        print("A pair shares its sex, so only two of a row's four outcomes exist and are scored.")
+def _errors(predicted: Array, truth: Array) -> dict[str, float]:
+    found = {"RMSE": metrics.rmse(predicted, truth)}
+    tau_hat, tau = _effects(predicted, truth), _effects(truth, truth)
+    if len(tau):
+        found["√PEHE"] = metrics.root_pehe(tau_hat, tau)
+        found["ATE error"] = metrics.ate_error(tau_hat, tau)
+    return found
 
-    figure, (left, right) = plots.panels(2, 2, (5.2, 3.9))
-    figure.suptitle(f"{title}: {sizes} rows")
-    plots.errors(
-        left, errors, f"Lowest on this split: {min(errors, key=errors.__getitem__)}", "√PEHE"
-    )
-    shown = {method: effects[method] for method in ("TARNet", "MetaITE", "MetaGP")}
-    if len(np.unique(tau)) > 3:
-        plots.against_truth(right, tau, shown, "On the dashed line, an estimate is exact")
-    else:  # a pair's own effect is -1, 0 or 1, so only the spread of the estimates can be shown
-        ends = np.quantile(list(shown.values()), [0.005, 0.995])
-        for method, effect in shown.items():
+
+def _estimates(ax: Any, predicted: dict[str, Array], d: data.Dataset) -> None:
+    """Estimates against the truth: of effects where those are known, and otherwise of outcomes."""
+    what, true = "effect", _effects(d.truth, d.truth)
+    found = {method: _effects(outcomes, d.truth) for method, outcomes in predicted.items()}
+    if not len(true):
+        what, true = "outcome", d.truth[~np.isnan(d.truth)]
+        found = {method: outcomes[~np.isnan(d.truth)] for method, outcomes in predicted.items()}
+    if len(np.unique(true)) > 3:
+        for method, estimates in found.items():
+            look = plots.method_look(method)
+            ax.plot(true[:500], estimates[:500], ls="", ms=3, alpha=0.55, label=method, **look)
+        ax.axline((true.mean(), true.mean()), slope=1, color="k", ls="--", lw=1, label="exact")
+        plots.label(ax, "Estimates against the truth", f"true {what}", f"estimated {what}")
+    else:  # a pair of twins has an effect of -1, 0 or 1, so only the estimates' spread can be shown
+        ends = np.quantile(list(found.values()), [0.005, 0.995])
+        for method, estimates in found.items():
             colour = plots.method_look(method)["color"]
-            right.hist(effect, 40, range=ends, histtype="step", color=colour, label=method)
-        right.axvline(tau.mean(), color="k", ls="--", lw=1, label="true average")
-        right.legend(frameon=False)
-        plots.label(
-            right, "What each method claims", "estimated effect on the risk of death", "pairs"
-        )
-    plots.save(figure, out / f"demo-{name}.png")
-    print(f"Saved {out / f'demo-{name}.png'}")
+            ax.hist(estimates, 40, range=ends, histtype="step", color=colour, label=method)
+        ax.axvline(true.mean(), color="k", ls="--", lw=1, label="true average")
+        plots.label(ax, "What each method claims", "estimated effect on the risk of death", "pairs")
+    ax.legend(frameon=False, markerscale=2)

@@ -9,20 +9,61 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
 
 from estimator import Array, Estimator
-from metaite_lab._trees import Split, Tree, grow, halfway
+from metaite_lab.ridge import ridge_from_products
 from nets import progress
 
 _RIDGE = 1e-3
+Split: TypeAlias = tuple[int, float] | None  # a column and a cut in it, or None for a leaf
+
+
+class DecisionTree(NamedTuple):
+    """Node i sends x to node child[i] + (x[column[i]] > cut[i]). A leaf sends it to itself."""
+
+    column: Array
+    cut: Array
+    child: Array
+
+    def leaves(self, X: Array) -> Array:
+        """(n,): the node at which each row ends."""
+        rows = np.arange(len(X))
+        node = np.zeros(len(X), int)
+        while True:
+            below = self.child[node] + (X[rows, self.column[node]] > self.cut[node])
+            if (below == node).all():
+                return node
+            node = below
+
+
+def grow(X: Array, rows: Array, choose: Callable[[Array], Split]) -> DecisionTree:
+    """Start from these rows of X, and split each node where choose(its rows) says."""
+    members = [rows]
+    nodes = []
+    for i, rows in enumerate(members):  # the list grows as nodes split
+        split = choose(rows)
+        if split is None:
+            nodes.append((0, np.inf, i))
+            continue
+        column, cut = split
+        nodes.append((column, cut, len(members)))
+        right = X[rows, column] > cut
+        members += [rows[~right], rows[right]]
+    return DecisionTree(*map(np.array, zip(*nodes, strict=True)))
+
+
+def halfway(values: Array, below: float) -> float:
+    """The cut between `below` and the next of the values, never rounded up onto that one."""
+    above = values[values > below].min()
+    return min((below + above) / 2, np.nextafter(above, below))
 
 
 class _Forest(NamedTuple):
-    trees: list[tuple[Tree, Array]]  # each with its leaf means
+    trees: list[tuple[DecisionTree, Array]]  # each with its leaf means
     overall: Array  # the answer for a row that no tree has anything to say about
 
     def average(self, X: Array, use: Array = None) -> Array:
@@ -61,7 +102,7 @@ class CausalForest(Estimator):
         e = self._propensity.average(X)
         M = self._effects.average(X).reshape(len(X), e.shape[1] + 2, -1)
         C = M[:, 1:, 1:] - M[:, 1:, :1] * M[:, :1, 1:]  # the covariances of (w, r)
-        tau = np.linalg.solve(C[:, :-1, :-1] + _RIDGE * np.eye(e.shape[1]), C[:, :-1, -1:])[..., 0]
+        tau = ridge_from_products(C[:, :-1, :-1], C[:, :-1, -1:], _RIDGE)[..., 0]
         control = m - np.sum(e * tau, axis=1, keepdims=True)  # since m = f(x, 0) + Σ eⱼ·τⱼ
         return np.hstack([control, control + tau])
 
@@ -81,13 +122,13 @@ class CausalForest(Estimator):
     def _honest_tree(
         self, rng: Generator, X: Array, w: Array, r: Array, splitting: Array, filling: Array,
         least: int,
-    ) -> tuple[Tree, Array]:  # fmt: skip
+    ) -> tuple[DecisionTree, Array]:  # fmt: skip
         tree = self._grow(rng, X, splitting, partial(_influence, w=w, r=r), least)
         return tree, _leaf_means(tree, X[filling], _products(w[filling], r[filling]))
 
     def _grow(
         self, rng: Generator, X: Array, rows: Array, rho: Callable[[Array], Array], least: int
-    ) -> Tree:
+    ) -> DecisionTree:
         """Split until a node is too small. rho(rows) is what the two sides should differ in."""
         optional = X.shape[1] - self._always_tried
 
@@ -124,7 +165,7 @@ def _best_split(X: Array, tried: Array, rho: Array, least: int) -> Split:
     return int(tried[column]), halfway(x[:, column], cuts[place, column])
 
 
-def _leaf_means(tree: Tree, X: Array, values: Array) -> Array:
+def _leaf_means(tree: DecisionTree, X: Array, values: Array) -> Array:
     """For each node, the mean of its rows' values, after a 1; all 0 where it has no rows."""
     sums = np.zeros((len(tree.cut), 1 + values.shape[1]))
     np.add.at(sums, tree.leaves(X), np.column_stack([np.ones(len(X)), values]))
@@ -135,7 +176,7 @@ def _influence(rows: Array, w: Array, r: Array) -> Array:
     """ρ = H⁻¹·w·(r - w·τ): how far each row pulls the node's effects τ."""
     w = w[rows] - w[rows].mean(0)
     r = r[rows] - r[rows].mean()
-    pull = np.linalg.solve(w.T @ w / len(rows) + _RIDGE * np.eye(w.shape[1]), w.T).T
+    pull = ridge_from_products(w.T @ w / len(rows), w.T, _RIDGE).T
     return pull * (r - w @ (r @ pull) / len(rows))[:, None]
 
 

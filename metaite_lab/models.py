@@ -9,6 +9,7 @@ from metaite import MetaITE
 from metaite_lab.adversarial import ABCEI, CBRE, GANITE
 from metaite_lab.balancing import BNN, CFRMMD, SITE, CFRWass
 from metaite_lab.forest import CausalForest
+from metaite_lab.lowrank import FastMetaITE
 
 MODELS: dict[str, Any] = {
     "ZeroEffect": ZeroEffect,
@@ -24,7 +25,7 @@ MODELS: dict[str, Any] = {
     "SITE": SITE,
     "ABCEI": ABCEI,
     "CBRE": CBRE,
-    "MetaITE.paper": MetaITE.paper,
+    "MetaITE.paper": FastMetaITE.paper,
     "MetaITE": MetaITE,
     "MetaGP": MetaGP,
     "CausalForest": CausalForest,

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from estimator import Array
 from metaite_lab.files import whole
+from metaite_lab.tables import standard_error
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers do so in greyscale.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]
@@ -62,11 +62,6 @@ def name_rows(ax: Any, names: Sequence[str]) -> Any:
     return ax
 
 
-def standard_error(values: Sequence[float]) -> float:
-    """Of the mean; 0 for a single value, which has no spread to show."""
-    return float(np.std(values, ddof=1) / len(values) ** 0.5) if len(values) > 1 else 0.0
-
-
 def errors(ax: Any, found: Mapping[str, Sequence[float]], title: str, metric: str) -> Any:
     """Each method's mean error ± one standard error. One far off the scale is written out.
 
@@ -89,7 +84,7 @@ def errors(ax: Any, found: Mapping[str, Sequence[float]], title: str, metric: st
     return label(name_rows(ax, names), title, f"{unit} (lower is better)")
 
 
-def sweep(ax: Any, x: Sequence[float], found: Mapping[str, Sequence[Sequence[float]]]) -> Any:
+def sweep(ax: Any, x: Sequence[str], found: Mapping[str, Sequence[Sequence[float]]]) -> Any:
     """A line for each method through its mean errors, in a band of ± one standard error."""
     spare = cycle([0, 4, 5, 7, 8, 9, 10])
     for name, cells in found.items():
@@ -100,15 +95,3 @@ def sweep(ax: Any, x: Sequence[float], found: Mapping[str, Sequence[Sequence[flo
         ax.plot(x, mean, label=name, ls=line, ms=4, **style)
         ax.fill_between(x, mean - spread, mean + spread, color=style["color"], alpha=0.12, lw=0)
     return ax
-
-
-def against_truth(ax: Any, truth: Array, estimates: Mapping[str, Array], title: str) -> Any:
-    """Each row's estimated effect against its true one."""
-    for name, estimate in estimates.items():
-        ax.plot(
-            truth[:500], estimate[:500], ls="", ms=3, alpha=0.55, label=name, **method_look(name)
-        )
-    ends = [truth[:500].min(), truth[:500].max()]
-    ax.plot(ends, ends, "k--", lw=1, label="the truth")
-    ax.legend(frameon=False, markerscale=2)
-    return label(ax, title, "true effect", "estimated effect")

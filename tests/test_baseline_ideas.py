@@ -116,16 +116,15 @@ def test_sites_propensity_is_not_swayed_by_a_rare_arm():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("which, name", [(0, "similarity"), (1, "middle")])
-def test_each_of_sites_losses_is_halved_by_its_own_weight(which, name):
+@pytest.mark.parametrize("name", ["similarity", "middle"])
+def test_each_of_sites_losses_is_halved_by_its_own_weight(name):
     def loss(weight):
         model, x, _ = fitted(SITE, **{"similarity": 0.0, "middle": 0.0, name: weight})
         arm = np.repeat([0, 1], 300)
         draw = model._batches(np.random.default_rng(2), np.vstack(x), arm, arm)
         params, batches = model.params_, [draw(None) for _ in range(30)]
-        return sum(
-            model._site_losses(params, model._represent(params, b["x"]), b)[which] for b in batches
-        )
+        model.set_params(**{name: 1.0})
+        return sum(model._penalty(params, model._represent(params, b["x"]), b) for b in batches)
 
     assert loss(3.0) < loss(0.0) / 2
 
@@ -151,13 +150,23 @@ def test_abcei_can_tell_which_row_a_representation_came_from():
 
 
 @pytest.mark.slow
-def test_cbre_rebuilds_a_row_directly_and_after_a_round_trip():
-    def misses(**weights):
-        model, x, phi = fitted(CBRE, **weights)
-        return [miss[0] for miss in model._misses(model.params_, phi, x)]
+@pytest.mark.parametrize("weights", [{"cycle": 0.0}, {"rebuild": 0.0}])
+def test_cbre_rebuilds_a_row_directly_and_after_a_round_trip(weights):
+    model, x, phi = fitted(CBRE, balance=0.0, **weights)
+    batch = {"x": x, "critics": init_mlp(np.random.default_rng(0), [16, 1], copies=1)}
+    assert model._penalty(model.params_, phi, batch) < 1  # untrained, each arm misses by 1 or more
 
-    assert misses(cycle=0.0)[0] < 0.4  # an untrained decoder misses by 1 or more
-    assert misses(rebuild=0.0)[1] < 0.5
+
+def test_ganites_generator_gains_what_the_discriminator_loses():
+    # The generator says 2 for arm 0 and log 3 for arm 1, and the row really got 0 under arm 0.
+    generator = {"shared": [], "heads": [(np.zeros((2, 4, 1)), np.array([[[2]], [[np.log(3)]]]))]}
+    row = np.zeros((1, 1)), np.array([[1.0, 0]]), np.zeros((1, 1))  # x, the real arm, y
+    # The discriminator's logits are the table itself, (0, log 3): it gives the real arm 1/4.
+    discriminator = [(np.eye(3)[:, 1:], np.zeros(2))]
+    model = GANITE(fooling=0.5)
+    model.binary_ = False
+    loss = model._generator_loss(generator, (row, discriminator))
+    assert loss == approx((2 - 0) ** 2 - 0.5 * np.log(4))
 
 
 def test_only_the_discriminator_teaches_ganite_an_unseen_outcome():

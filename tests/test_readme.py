@@ -12,8 +12,8 @@ from pytest import approx
 from metaite_lab.cli import main
 from metaite_lab.commands import _demo
 from metaite_lab.models import MODELS, shrunk
-from metaite_lab.results import Results
 from metaite_lab.runner import read_fits
+from metaite_lab.tables import Results
 
 
 @pytest.fixture

@@ -14,15 +14,15 @@ from baselines import KNN, ArmMeans
 from metaite import MetaITE
 from metaite_lab import runner, studies
 from metaite_lab.cli import main
-from metaite_lab.dose.study import dose_study
-from metaite_lab.results import Results, summary
-from metaite_lab.runner import _REVISION, Source, Study, read_fits, run
-from metaite_lab.studies._reports import SMOKE
+from metaite_lab.demo import verdict
+from metaite_lab.runner import REVISION, Source, Study, read_fits, run
+from metaite_lab.studies import plans
+from metaite_lab.studies.command import PLANS, SMOKE
+from metaite_lab.studies.report import write_up
+from metaite_lab.tables import Results, summary
 
-STUDIES = ["table2", "robustness", "ablation", "sensitivity", "dose"]
 
-
-def small(models, repeats=2, measure=studies._plans._measure):
+def small(models, repeats=2, measure=plans._measure):
     fits = [("twins", model, repeat) for repeat in range(repeats) for model in models]
     return Study(
         "small", {"twins": Source(data.simulate_twins, (("n", 300),))}, models, fits, measure
@@ -55,15 +55,15 @@ def test_results_from_other_settings_are_refused_and_left_alone(tmp_path):
     with pytest.raises(ValueError, match="format 2"):
         run(small({"knn": KNN()}), tmp_path)
     (tmp_path / "small.json").unlink()
-    with pytest.raises(ValueError, match="no small.json"):
+    with pytest.raises(ValueError, match="no readable small.json"):
         run(small({"knn": KNN()}), tmp_path)
 
 
 def test_a_failed_fit_is_recorded_and_shown_and_the_rest_go_on(tmp_path):
-    results = Results(run(small({"wild": MetaITE(steps=0), "knn": KNN()}), tmp_path))
+    results = Results(run(small({"wild": MetaITE(steps=20, inner_lr=1e6), "knn": KNN()}), tmp_path))
     assert len(results.values("twins", "knn", "pehe")) == 2
-    text = studies.write_up("small", results.rows, tmp_path)
-    assert "2 failed" in text and "twins, wild, repeat 1: ValueError: steps must" in text
+    text = write_up("small", results.rows, tmp_path)
+    assert "2 failed" in text and "twins, wild, repeat 1: ValueError: The fit diverged" in text
 
 
 def test_any_executor_gives_the_same_results(tmp_path):
@@ -78,7 +78,7 @@ from metaite_lab import cli, studies
 whole = studies.sensitivity(quick=True)
 models = {f"k={k}": MetaITE(steps=k) for k in range(1, 13)}
 fits = [("News_4", model, 0) for model in models]
-studies.sensitivity = lambda **_: whole._replace(models=models, fits=fits)
+studies.command.PLANS["sensitivity"] = lambda **_: whole._replace(models=models, fits=fits)
 raise SystemExit(cli.main())
 """
 
@@ -105,7 +105,7 @@ def test_a_killed_command_resumes_to_the_results_of_an_unbroken_one(tmp_path, ch
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", PLANS)
 def test_a_quick_study_runs_offline_and_says_what_it_is(name, tmp_path, monkeypatch, capsys):
     def run_fewer(study, out):
         """Every model on the last data set, and the first model on every data set."""
@@ -128,15 +128,15 @@ def test_a_quick_study_runs_offline_and_says_what_it_is(name, tmp_path, monkeypa
 
 @pytest.mark.parametrize(
     "name, folder, options",
-    [*((name, ".", {}) for name in STUDIES), ("table2", "published-size", {"full_size": True})],
+    [*((name, ".", {}) for name in PLANS), ("table2", "published-size", {"full_size": True})],
 )
 def test_the_saved_results_belong_to_todays_settings(name, folder, options, root, tmp_path):
     for suffix in ("csv", "json"):
         shutil.copy(root / "docs" / "results" / folder / f"{name}.{suffix}", tmp_path)
     saved = read_fits(tmp_path / f"{name}.csv")
     repeats = len({row["repeat"] for row in saved})
-    study = (dose_study if name == "dose" else getattr(studies, name))(repeats=repeats, **options)
-    assert json.loads((tmp_path / f"{name}.json").read_text("utf-8"))["revision"] == _REVISION
+    study = PLANS[name](repeats=repeats, **options)
+    assert json.loads((tmp_path / f"{name}.json").read_text("utf-8"))["revision"] == REVISION
     assert [(row["data"], row["model"], int(row["repeat"])) for row in saved] == sorted(study.fits)
     assert run(study._replace(fits=sorted(study.fits)), tmp_path) == saved
 
@@ -160,9 +160,16 @@ def test_a_variant_is_compared_with_its_own_reading(tmp_path):
         {"data": "d", "model": model, "repeat": "0", "error": "", "pehe": str(error)}
         for model, error in errors.items()
     ]
-    table = studies.write_up("sensitivity", rows, tmp_path)
+    table = write_up("sensitivity", rows, tmp_path)
     assert "| K | 1 | 1.50 | 0.500 |" in table and "| K, mean loss | 1 | 7.00 | 4.00 |" in table
 
 
 def test_a_cell_is_the_mean_its_standard_error_and_the_median():
     assert summary([1, 1, 4]) == "2.00 ± 1.00 (1.00)"
+
+
+def test_the_demos_verdict_follows_its_table():
+    found = verdict("RMSE", {"a": 2.0, "MetaITE": 3.0, "b": 1.0, "c": 3.0001, "d": 4.0})
+    assert found == "By RMSE, first place goes to b; MetaITE is behind b, a."
+    found = verdict("RMSE", {"a": 0.9999, "MetaITE": 1.0, "b": 2.0})
+    assert found == "By RMSE, first place goes to a and MetaITE."

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from estimator import Array, rows_by_arm
-from metaite_lab._trees import Split, grow, halfway
+from metaite_lab.forest import Split, grow, halfway
 
 _LEAST_ROWS = 10  # in a group
 

@@ -1,7 +1,7 @@
-"""The MetaITE paper's four studies (_plans.py, _reports.py), and the dose study (_dose*.py)."""
+"""The MetaITE paper's four studies and the dose study: their plans, their report, their command."""
 
-from metaite_lab.studies._dose import dose_study
-from metaite_lab.studies._plans import ablation, robustness, sensitivity, table2
-from metaite_lab.studies._reports import write_up
+from metaite_lab.studies.command import reproduce
+from metaite_lab.studies.dose import dose_study
+from metaite_lab.studies.plans import ablation, robustness, sensitivity, table2
 
-__all__ = ["table2", "robustness", "ablation", "sensitivity", "dose_study", "write_up"]
+__all__ = ["table2", "robustness", "ablation", "sensitivity", "dose_study", "reproduce"]

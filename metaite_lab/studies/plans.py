@@ -10,11 +10,11 @@ import data
 import metrics
 from estimator import Estimator, Model
 from metaite import MetaITE
+from metaite_lab.lowrank import FastMetaITE
 from metaite_lab.models import MODELS, shrunk
 from metaite_lab.runner import Source, Study
 
 _TRIVIAL = ("ZeroEffect", "ArmMeans")
-_SHARES = (100, 50, 20, 10, 5)
 # The studies need hundreds of fits, and one at the published size takes minutes. So they use the
 # published algorithm on a small net, trained briefly.
 _SMALL: dict[str, Any] = {"encoder": (64, 32), "head": (32, 32), "steps": 500}
@@ -45,9 +45,8 @@ def _measure(model: Estimator, d: data.Dataset) -> dict[str, float]:
     if not np.isnan(d.truth).any():
         found["pehe"] = metrics.effect_error(predicted, d.truth)
     if d.truth.shape[1] == 2:
-        tau_hat = np.diff(predicted)
-        tau = np.diff(d.truth)
-        found |= {"ate_error": metrics.ate_error(tau_hat, tau)}
+        tau_hat, tau = np.diff(predicted), np.diff(d.truth)
+        found["ate_error"] = metrics.ate_error(tau_hat, tau)
         found |= {"ate": tau_hat.mean(), "true_ate": tau.mean()}
     return found
 
@@ -97,8 +96,8 @@ def _named(*names: str) -> dict[str, Model]:
 def _both_readings(label: str, **settings: Any) -> dict[str, Model]:
     """The paper leaves open whether a task's loss is a sum over its rows or a mean."""
     return {
-        label: MetaITE.paper(**settings),
-        f"{label}, mean loss": MetaITE.paper(sum_losses=False, **settings),
+        label: FastMetaITE.paper(**settings),
+        f"{label}, mean loss": FastMetaITE.paper(sum_losses=False, **settings),
     }
 
 
@@ -117,7 +116,7 @@ def robustness(*, repeats: int | None = None, quick: bool = False) -> Study:
     sources = {
         f"{name} {percent}%": _source(name, quick, percent=percent)
         for name in ("Twins_bin", "News_4")
-        for percent in _SHARES
+        for percent in (100, 50, 20, 10, 5)
     }
     models = _named(*_TRIVIAL, "TARNet", "CFR-Wass", "CBRE")
     models |= _both_readings("small paper", **_SMALL) | _named("MetaITE", "MetaGP")
@@ -134,7 +133,7 @@ def ablation(*, repeats: int | None = None, quick: bool = False, full_grid: bool
         label = f"μ={m:g} ε={e:g} γ={g:g}"
         both = _both_readings(label, **_SMALL, **terms)
         models |= {label: both[label]} if full_grid else both
-    models["small paper, first order"] = MetaITE.paper(**_SMALL, second_order=False)
+    models["small paper, first order"] = FastMetaITE.paper(**_SMALL, second_order=False)
     settings = dict(_SMALL)
     for label, names in _CHANGES.items():
         settings |= {name: getattr(MetaITE, name) for name in names.split()}

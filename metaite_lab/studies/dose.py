@@ -8,7 +8,7 @@ import numpy as np
 from estimator import Model
 from metaite_lab import dose
 from metaite_lab.runner import Source, Study
-from metaite_lab.studies._plans import make_study
+from metaite_lab.studies.plans import make_study
 
 _MODELS = [
     dose.DoseKNN, dose.DoseForest, dose.DoseMLP, dose.DoseTARNet, dose.DRNet, dose.FlatDRNet,
