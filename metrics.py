@@ -2,7 +2,7 @@
 
 The errors need true outcomes that no real study has; they are for simulations, and never for
 choosing a model. They stand alone. `check_overlap` needs only what was observed, and calls
-doubly_robust.py and baselines.py.
+propensity.py.
 """
 
 import warnings
@@ -61,34 +61,36 @@ def policy_regret(predicted: Any, truth: Any, *, maximize: bool = True) -> float
 def check_overlap(X: Any, *, t: Any, names: Sequence[str] | None = None) -> dict[Any, float]:
     """Warn of each arm that a part of the population almost never gets. Returns {arm: that share}.
 
-    The rule is that of doubly_robust.py, on propensities fitted without any outcome.
+    The rule is that of propensity.py, on propensities fitted without any outcome.
     A small arm can lack overlap and still pass: there is too little to go on.
     """
-    from baselines import ArmMeans
-    from doubly_robust import POOR_OVERLAP, cross_fit
     from estimator import as_labels, as_table, check_rows
+    from propensity import POOR_OVERLAP, OverlapWarning, Propensity, deal_folds, overlap_cutoffs
 
     table = as_table(X)
     arms, arm = as_labels(t)
     check_rows(X=X, t=t)
     if names is None:
         names = list(getattr(X, "columns", [f"column {c}" for c in range(table.shape[1])]))
-    judged = np.bincount(arm)[arm] >= 3  # cross_fit needs that many
+    judged = np.bincount(arm)[arm] >= 3  # to leave a fold out takes that many
     if len(set(arm[judged])) < 2:
         return {}
     table = table[judged]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # they are of the model, which plays no part
-        found = cross_fit(ArmMeans(), table, t=arms[arm[judged]], y=np.zeros(len(table)))
-    lacking = np.mean(~found._overlap(found.propensities), axis=0)
+    kept, arm = np.unique(arm[judged], return_inverse=True)
+    rng = np.random.default_rng(0)
+    cluster = np.arange(len(arm))
+    fold = deal_folds(rng, arms[kept], arm, cluster, folds=5)
+    e = Propensity(rng, table, arm, np.zeros(len(arm)), cluster, fold).out_of_fold
+    lacking = np.mean(e <= overlap_cutoffs(e, arm, cluster), axis=0)
     shares = {}
-    for j, label in enumerate(found.arms.tolist()):
+    for j, label in enumerate(arms[kept].tolist()):
         if lacking[j] > POOR_OVERLAP:
             shares[label] = float(lacking[j])
-            where = _beyond(table, table[found.arm == j], names, lacking[j])
+            where = _beyond(table, table[arm == j], names, lacking[j])
             warnings.warn(
                 f"Poor overlap: arm {label!r} is almost never given to {lacking[j]:.0%} of the "
                 f"rows, those with {where}. Its outcomes there are extrapolated.",
+                OverlapWarning,
                 stacklevel=2,
             )
     return shares

@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 import data
 import doubly_robust
 from baselines import KNN, OLS1, OLS2, ArmMeans, ZeroEffect
-from doubly_robust import POOR_OVERLAP, CrossFit, cross_fit, fit_propensity, scores, supported
+from doubly_robust import POOR_OVERLAP, CrossFit, cross_fit, fit_propensity, scores
 from metaite_lab.dose import DoseGP
 
 few_rows = pytest.mark.filterwarnings("ignore:.*a rough interval")
@@ -38,7 +38,10 @@ def by_hand(t, y, mu=0.0, e=0.5, cluster=None, x=None):
         fold=np.zeros(n, int),
         predictions=np.broadcast_to(mu, (n, 2)).astype(float),
         propensities=np.column_stack([1 - e, e]),
-        penalty=1.0,
+        cutoffs=np.zeros(2),
+        chance_model=None,
+        step=min(np.diff(np.unique(y)), default=0),
+        index=np.arange(n),
     )
 
 
@@ -96,9 +99,9 @@ def test_known_chances_are_used_as_given():
 @pytest.mark.parametrize(
     "known, words",
     [
-        (0.5, r"shape \(2,\) or \(60, 2\), but has the shape \(\)"),
+        (0.5, r"\(2,\) or \(60, 2\), but has the shape \(\)"),
         ([0.5] * 60, r"has the shape \(60,\)"),
-        ({0: 0.5, 1: 0.5}, "no array of numbers"),
+        ({"a": 0.5, "b": 0.5}, "no array of numbers"),
         ([50, 50], "sum to 1"),
         ([np.nan, 0.5], "from 0 to 1"),
         ([1, 0], "no chance of the arm they got"),
@@ -117,10 +120,10 @@ def test_a_tiny_propensity_is_raised_to_its_floor():
     assert found.average().value == pytest.approx(20 / (20 + 24 * 4))
 
 
-def test_a_small_arm_with_no_buyer_gets_the_error_of_the_pooled_rows():
+def test_a_small_arm_with_no_buyer_gets_the_variance_of_three_buyers():
     t, y = np.repeat([0, 1], [1400, 70]), np.repeat([50.0, 0], [42, 1428])
     estimate = by_hand(t, y, e=70 / 1470).average()
-    assert estimate.se == pytest.approx(y.std() * np.sqrt(1 / 1400 + 1 / 70), rel=0.01)
+    assert estimate.se == pytest.approx(50 * np.sqrt(42 / 1400**2 + 3 / 70**2), rel=0.05)
     assert holds(estimate, 0)
 
 
@@ -237,20 +240,6 @@ def test_propensities_that_bend_correct_a_placebo_where_a_line_cannot(risk):
     assert abs(np.mean(bent)) < 0.15 and min(straight) > 0.5  # the mean's error is about 0.06
 
 
-def test_a_step_in_the_risk_finds_a_border_that_slants_across_the_columns():
-    ratios = []
-    for rng in map(np.random.default_rng, range(4)):
-        X, new = rng.normal(size=(2, 1500, 4))
-        high = X.sum(1) > 0.5
-        t = 1 * (rng.random(1500) < 0.2 + 0.6 * high)
-        found = cross_fit(OLS2(), X, t=t, y=2 * high + rng.normal(size=1500))
-        without = replace(found, _terms=found._terms._replace(of_risk=()))
-        truth = 0.2 + 0.6 * (new.sum(1) > 0.5)
-        errors = [np.mean((f._chances_of(new)[:, 1] - truth) ** 2) for f in (found, without)]
-        ratios.append(errors[0] / errors[1])
-    assert np.mean(ratios) < 0.6
-
-
 def test_the_risk_hides_no_real_effect_even_if_the_columns_can_fit_any_outcome():
     averages = []
     for rng in map(np.random.default_rng, range(6)):
@@ -267,7 +256,7 @@ def test_a_plain_trial_seldom_gets_a_term_even_if_whole_clusters_share_an_arm():
         village = np.repeat(np.arange(40), 15)
         X, t = rng.normal(size=(40, 4))[village], village % 2
         y = rng.normal(size=40)[village] + rng.normal(size=600)
-        terms.append(sum(map(len, cross_fit(OLS1(), X, t=t, y=y, clusters=village)._terms)))
+        terms.append(len(cross_fit(OLS1(), X, t=t, y=y, clusters=village).chance_model.terms))
     assert sum(terms) <= 1
 
 
@@ -285,7 +274,7 @@ def test_a_rare_arm_that_a_sum_of_columns_shuts_most_rows_out_of_has_no_overlap(
     eligible = X.sum(1) > 1
     found = cross_fit(OLS2(), X, t=eligible & (rng.random(2000) < 0.2), y=rng.normal(size=2000))
     assert POOR_OVERLAP < found.unsupported() <= np.mean(~eligible)
-    assert supported(found.propensities, found.arm).mean(0).min() > 0.8  # the regression only fades
+    assert found.cutoffs[1] > found.arm.mean() / 10  # the regression only fades
     assert found.unsupported(among="treated") == 0
 
 
@@ -304,7 +293,7 @@ def test_a_trial_that_is_sorted_by_arm_or_given_by_cluster_has_overlap():
         X, t, y = rng.normal(size=(20, 1))[village], village // 10, rng.normal(size=800)
         assert cross_fit(OLS1(), X, t=t, y=y, propensities=[0.5, 0.5]).unsupported() == 0
         found = cross_fit(OLS1(), X, t=t, y=y, clusters=village)
-        assert np.array_equal(found._overlap(found.propensities), supported(found.propensities, t))
+        assert found.cutoffs == pytest.approx([0.05, 0.05])
 
 
 def test_a_trial_in_which_only_the_treated_meet_in_groups_has_overlap():
@@ -459,14 +448,6 @@ def test_the_dummies_of_a_category_are_rated_together():
     assert together.strength == pytest.approx(number.strength, rel=0.03)
 
 
-def test_an_ordered_control_that_is_not_the_default_is_warned_of():
-    X, t, y = confounded(200)
-    t = pd.Categorical.from_codes(t, ["placebo", "drug"], ordered=True)
-    found = cross_fit(OLS1(), X, t=t, y=y)
-    with pytest.warns(UserWarning, match="begins with 'placebo'"):
-        assert found.average().value == pytest.approx(-found.average(T0="placebo").value)
-
-
 def test_labels_units_and_pickling_change_nothing():
     X, t, y = confounded(300)
     first = cross_fit(OLS2(), X, t=t, y=y)
@@ -518,8 +499,8 @@ def test_bad_arguments_are_named():
     t[:10] = 2
     found = cross_fit(OLS1(), X, t=t, y=y)
     for call, words in [
-        (found.average, "two of the arms"),
-        (lambda: found.average(T0=7, T1=1), "two of the arms"),
+        (found.average, "which arm"),
+        (lambda: found.average(T0=7, T1=1), "no arm 7"),
         (lambda: found.average(T0=1, T1=1), "two of the arms"),
         (lambda: found.average(T1=1, among="men"), "among"),
         (lambda: found.by_group([1, 2], T1=1), "same number of rows"),

@@ -80,7 +80,7 @@ class Checks(NamedTuple):
     @property
     def known_chances(self) -> bool:
         """Are the propensities just the arms' shares, as in a trial?"""
-        return math.isinf(self.found.penalty)
+        return self.found.chance_model is None
 
 
 def point(value: float) -> Estimate:
@@ -140,6 +140,7 @@ def cross_fit_lightly(model: Estimator, study: Study, randomized: bool) -> Cross
         columns=study.labels or found.columns,
         predictions=found.predictions[:, order],
         propensities=found.propensities[:, order],
+        cutoffs=found.cutoffs[order],
     )
     return found if study.labels else _unadjusted(found, study)
 
@@ -177,9 +178,10 @@ def _marked(
     estimate: Estimate, found: CrossFit, arms: list[int], among: str = "all", rows: Array = None
 ) -> Estimate:
     """The estimate, without its interval if its rows lack overlap. The last arm is the treated."""
-    needed = np.isin(found.arms, arms)
     rows = np.ones(len(found.y), bool) if rows is None else rows
-    share = found._unsupported(needed, rows, arms[-1] if among == "treated" else None)
+    if among == "treated":
+        rows, arms = rows & (found.arm == arms[-1]), arms[:-1]
+    share = np.mean(~found.supported[rows][:, arms].all(1))
     return point(estimate.value) if share > POOR_OVERLAP else estimate
 
 
@@ -263,7 +265,7 @@ def _by_group(
 
 def _choose(found: CrossFit, maximize: bool) -> Choice:
     sign = 1 if maximize else -1
-    rivals = found._rivals().tolist()
+    rivals = found.rivals.tolist()
     set_aside = [arm for arm in found.arms.tolist() if arm not in rivals]
     worth = sign * found.scores.mean(0)
     best, *others = sorted(rivals, key=lambda arm: -worth[arm])
@@ -283,7 +285,7 @@ def _choose(found: CrossFit, maximize: bool) -> Choice:
 def _wins_where_recommended(found: CrossFit, arm: int, sign: int) -> bool:
     """Did the arm beat each other arm, in the supported unseen rows that were advised to get it?"""
     rows = (sign * found.predictions).argmax(1) == arm
-    rows &= found._overlap(found.propensities).all(1)
+    rows &= found.supported.all(1)
     for other in np.delete(found.arms, arm).tolist():
         lead = found.by_group(rows, T0=other, T1=arm).get(True)
         if lead is None or min(sign * lead.low, sign * lead.high) <= 0:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from doubly_robust import CrossFit, Estimate
-from estimator import Array, Scale
+from estimator import Array
 from metaite_lab.commands._checks import Checks, collected_warnings, is_point, point, treatments
 from metaite_lab.reader import Study
 
@@ -100,8 +100,8 @@ def _supported(study: Study, checks: Checks) -> Array:
     inside = np.all((known.min(0) - slack <= X) & (known.max(0) + slack >= X), axis=1)
     if checks.known_chances:
         return inside
-    chances = checks.found._chances_of(Scale.of(known).apply(X))
-    return inside & checks.found._overlap(chances).all(1)
+    chances = checks.found.chances(X)
+    return inside & (chances > checks.found.cutoffs).all(1)
 
 
 def _clear(model: Any, study: Study, checks: Checks, effects: Effects, maximize: bool) -> Array:

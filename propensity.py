@@ -1,0 +1,285 @@
+"""The chance eⱼ(x) that a row gets arm j, and overlap: whether that chance is enough to judge by.
+
+The chances come from a logistic regression. A line cannot say that the young and the old are
+treated, or those over a limit on a risk score. So two searches give the regression more columns:
+one learns sums of covariates, and one adds bends and products.
+Copy this file with estimator.py and nets.py.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import combinations, pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from estimator import Array, Scale, rows_by_arm
+from nets import softmax
+
+POOR_OVERLAP = 0.1  # overlap is poor once over this share of the rows is unsupported
+FAR = 6.0  # deviations. The searches see a value beyond this as if it were there
+
+# A ramp (column, low, high) follows a column from low to high, and is flat outside. A wide one is
+# a line, and a narrow one a step. A term is a product of ramps.
+Ramp: TypeAlias = tuple[int, float, float]
+Term: TypeAlias = list[Ramp]
+
+
+class OverlapWarning(UserWarning):
+    """Many rows almost never get one of the arms, so a figure rests on the model alone."""
+
+
+def fit_propensity(Z: Array, arm: Array, penalty: float) -> Callable[[Array], Array]:
+    """Multinomial regression, e(z) = softmax(b + z·W), with the penalty `penalty`·‖W‖²/2."""
+    design = np.insert(Z, 0, 1.0, axis=1)
+    k = arm.max() + 1
+    given = np.eye(k)[arm]
+    ridge = np.diag([0.0] + [penalty] * Z.shape[1])  # b is free
+
+    def loss(W: Array) -> float:
+        return log_loss(softmax(design @ W), arm) + np.sum(W * (ridge @ W)) / 2
+
+    W = np.zeros((design.shape[1], k))
+    W[0] = np.log(given.mean(0))
+    for _ in range(100):
+        e = softmax(design @ W)
+        slope = design.T @ (e - given) + ridge @ W
+        # Newton's method for each arm apart. All arms move at once, so each goes (k - 1)/k of
+        # the way, as in LogitBoost. With two arms, that is Newton's step for both together.
+        variances = (e * (1 - e) + 1e-9) * k / (k - 1)
+        curvature = [design.T * variance @ design + ridge for variance in variances.T]
+        step = np.linalg.solve(curvature, slope.T[..., None])[..., 0].T
+        if np.sum(step * slope) < 1e-3:
+            break
+        while loss(W - step) > loss(W):
+            step /= 2
+        W -= step
+        W -= W.mean(1, keepdims=True)  # what all arms share changes no e, but is penalised
+    return lambda new: softmax(W[0] + new @ W[1:])
+
+
+def log_loss(e: Array, arm: Array) -> float:
+    """-Σ log e, for the arm that each row got."""
+    return -np.log(e[np.arange(len(arm)), arm] + 1e-100).sum()
+
+
+def deal_folds(
+    rng: np.random.Generator, arms: Array, arm: Array, cluster: Array, folds: int
+) -> Array:
+    """Each row's fold. Whole clusters are dealt like cards, in the order of their rarest arm."""
+    if not isinstance(folds, (int, np.integer)) or folds < 2:
+        raise ValueError(f"folds must be an integer from 2, but is {folds!r}.")
+    rarest = np.zeros(cluster.max() + 1)
+    for j in np.argsort(-np.bincount(arm)):
+        rarest[cluster[arm == j]] = j
+    deck = np.lexsort([rng.random(len(rarest)), rarest])
+    fold = (np.argsort(deck) % folds)[cluster]
+    for label, rows in zip(arms.tolist(), rows_by_arm(arm), strict=True):
+        if len(rows) - np.bincount(fold[rows]).max() < 2:
+            raise ValueError(
+                f"Arm {label!r} has {len(rows)} row(s) in {len(set(cluster[rows]))} cluster(s): "
+                "too few to leave a fold out and fit the rest. Drop it or merge it with another."
+            )
+    return fold
+
+
+class Propensity:
+    """Learns the chances. `out_of_fold` is (n, k): each row's, from a fit to the other folds.
+
+    y only helps to choose the regression's columns: those that move the outcome too matter most.
+    """
+
+    def __init__(
+        self, rng: np.random.Generator, X: Array, arm: Array, y: Array, cluster: Array, fold: Array
+    ) -> None:
+        self.scale = steady_scale(X)
+        self.Z = np.clip(self.scale.apply(X), -FAR, FAR)
+        self.arm = arm
+        some = rng.permutation(len(y))[:20_000]  # enough to find the columns that matter
+        outcome = np.clip(steady_scale(y[:, None]).apply(y[some, None]), -FAR, FAR)
+        self.sums, self.terms = _choose_columns(self.Z[some], arm[some], outcome, cluster[some])
+
+        # Lower the penalty until unseen rows are predicted worse, and keep that last one. The
+        # penalty that predicts best shrinks the confounders' slopes, which leaves bias in effects.
+        design = _design(self.Z, self.sums, self.terms)
+        e = self.out_of_fold = np.empty((len(arm), arm.max() + 1))
+        previous = np.inf
+        for self.penalty in 4.0 ** np.arange(5, -2, -1):
+            for f in np.unique(fold):
+                seen = fold != f
+                e[~seen] = fit_propensity(design[seen], arm[seen], self.penalty)(design[~seen])
+            if (loss := log_loss(e, arm)) > previous:
+                break
+            previous = loss
+
+    def predict(self, X: Array) -> Array:
+        """(m, k): the chances of new rows, from a fit to all rows."""
+        n = len(self.Z)
+        Z = np.vstack([self.Z, np.clip(self.scale.apply(X), -FAR, FAR)])
+        design = _design(Z, self.sums, self.terms, fitted=n)
+        return fit_propensity(design[:n], self.arm, self.penalty)(design[n:])
+
+
+def steady_scale(table: Array) -> Scale:
+    """Centres and spreads that one typing error cannot move: they ignore each column's ends."""
+    ends = -(-len(table) // 100)
+    low, high = np.sort(table, axis=0)[[ends, -1 - ends]]
+    return Scale.of(np.where(low < high, np.clip(table, low, high), table))
+
+
+def overlap_cutoffs(e: Array, arm: Array, cluster: Array) -> Array:
+    """(k,): a row is supported for arm j if its chance is above the j-th of these.
+
+    That is a tenth of the arm's share, or more: a regression only fades where a rule shuts rows
+    out. So count from the lowest chance up, and stop where the rows that got the arm are furthest
+    below that tenth. Believe it only if they are also two deviations below what e predicts.
+    """
+    cutoffs = np.bincount(arm) / len(arm) / 10
+    worth = 1 / np.bincount(cluster)[cluster]  # a cluster counts once
+    for j, chance in enumerate(e.T):
+        levels, level = np.unique(chance, return_inverse=True)
+        rows = np.cumsum(np.bincount(level, worth))
+        count = np.cumsum(np.bincount(level, worth * (arm == j)))
+        expected = np.cumsum(np.bincount(level, worth * chance))
+        shortfall = rows * (count[-1] / rows[-1]) / 10 - count
+        i = shortfall.argmax()
+        if shortfall[i] > 0 and count[i] < expected[i] - 2 * np.sqrt(expected[i]):
+            cutoffs[j] = max(cutoffs[j], levels[i])
+    return cutoffs
+
+
+# The regression's columns
+
+
+def _design(Z: Array, sums: list[Array], terms: list[Term], fitted: int | None = None) -> Array:
+    """A line for each covariate, and the terms. Rows after the first `fitted` are new ones."""
+    lines = np.clip(Z, -2.5, 2.5)  # one that went on into a long tail would end in huge weights
+    table = _with_sums(Z, sums)
+    return np.column_stack([lines, *(_heights(table, term, fitted).prod(1) for term in terms)])
+
+
+def _with_sums(Z: Array, sums: list[Array]) -> Array:
+    return np.column_stack([Z, *(_and_squares(Z) @ weights for weights in sums)])
+
+
+def _and_squares(Z: Array) -> Array:
+    return np.column_stack([Z, (Z**2 - 1) / 2])
+
+
+def _heights(table: Array, ramps: Sequence[Ramp], fitted: int | None = None) -> Array:
+    """(n, ramps), standardised over all rows, or over the first `fitted`."""
+    column, low, high = np.reshape(ramps, (-1, 3)).T
+    heights = np.clip(table[:, column.astype(int)], low, high)
+    return (heights - heights[:fitted].mean(0)) / (heights[:fitted].std(0) + 1e-9)
+
+
+def _choose_columns(
+    Z: Array, arm: Array, y: Array, cluster: Array
+) -> tuple[list[Array], list[Term]]:
+    """Add one term at a time, as in Friedman's MARS, while the best does better than chance.
+
+    A term is rated by what it explains of the arm and of the outcome. One that is left out is then
+    weak on both, and so makes little bias (Belloni, Chernozhukov and Hansen 2014).
+    """
+    sums: list[Array] = []
+    terms: list[Term] = []
+    ramps, parents = _first_guesses(Z)
+    while ramps and len(terms) < 20:
+        table = _with_sums(Z, sums)
+        search = _Search(table, _design(Z, sums, terms), arm, y, cluster)
+        # The new term is a parent times a ramp. A term that was found can be a parent too.
+        tried = parents + [term for term in terms if len(term) < 3]
+        rating, term = max(search.best(parent, ramps) for parent in search.shortlist(tried, ramps))
+        # Chance gives the best of many guesses a z² near 2·log(guesses). The first term must beat
+        # 20 times as many, so that a trial keeps none.
+        guesses = len(tried) * len(ramps) * (arm.max() + 1) * (1 if terms else 20)
+        too_small = np.sqrt(np.bincount(arm).min() / 2)  # to move an average by much of its error
+        if rating < max(2 * np.log(guesses), too_small):
+            break
+        for _ in range(2 * len(term)):  # move the ends of each ramp in turn
+            _, term = search.best(term[1:], _moved(table, term[0]))
+        terms.append(term)
+    return sums, terms
+
+
+def _first_guesses(Z: Array) -> tuple[list[Ramp], list[Term]]:
+    """Each column's wide ramp and some narrow ones; and the parents to multiply them by."""
+    wide: list[Ramp] = []
+    narrow: list[Ramp] = []
+    # A column with one value in nearly all rows, such as one school of 80, is too thin to bend.
+    common = np.ptp(np.percentile(Z, [3, 97], axis=0), axis=0) > 0
+    for c in np.flatnonzero(common).tolist():
+        knots = _knots(Z[:, c], [0, 3, 10, 30, 50, 70, 90, 97, 100])
+        tail = len(knots) // 4
+        wide.append((c, knots[tail], knots[-1 - tail]))
+        narrow += [(c, low, high) for low, high in pairwise(knots)]
+    parents = [[ramp] for ramp in wide]
+    if len(wide) < 15:  # few enough columns to try three at once
+        parents += map(list, combinations(wide, 2))
+    return sorted({*wide, *narrow}), parents
+
+
+def _moved(table: Array, ramp: Ramp) -> list[Ramp]:
+    """The ramp, the same with either end moved, and each step along its column."""
+    c, low, high = ramp
+    knots = _knots(table[:, c], range(0, 101, 2))
+    ends = [(low, high), *pairwise(knots)]
+    ends += [(knot, high) for knot in knots if knot < high]
+    ends += [(low, knot) for knot in knots if knot > low]
+    return [(c, start, end) for start, end in ends]
+
+
+def _knots(column: Array, percents: Sequence[int]) -> list[float]:
+    return np.unique(np.percentile(column, percents, method="lower")).tolist()
+
+
+class _Search:
+    """Rates new columns by z², the squared z-score of their slope in a least-squares regression."""
+
+    def __init__(self, table: Array, design: Array, arm: Array, y: Array, cluster: Array) -> None:
+        self.table = table
+        self.cluster = cluster
+        self.design = np.insert(design, 0, 1.0, axis=1)
+        gram = self.design.T @ self.design
+        self.solver = np.linalg.pinv(gram, rcond=1e-10, hermitian=True) @ self.design.T
+        given = np.eye(arm.max() + 1)[arm]
+        surprises = self.unexplained(given - fit_propensity(design, arm, 1.0)(design))
+        # The arm's own effect is taken out of y, or a term would be rated for it twice.
+        effects = np.linalg.lstsq(self.unexplained(given), self.unexplained(y), rcond=1e-8)[0]
+        residuals = self.unexplained(y - given @ effects)
+        self.left = np.column_stack([surprises, residuals]).T  # (k + 1, n)
+        # Halfway between a row's own variance and the mean one: a rare arm fools either alone.
+        self.noise = (self.left**2 + self.left.var(1, keepdims=True)) / 2 + 1e-20
+
+    def unexplained(self, columns: Array) -> Array:
+        return columns - self.design @ (self.solver @ columns)
+
+    def _rating(self, z2: Array) -> Array:
+        """z² of the arm that a term explains best, plus that of the outcome, within a limit."""
+        of_arm = z2[:-1].max(0)
+        return of_arm + np.minimum(z2[-1], 2 * of_arm)  # what moves no arm confounds nothing
+
+    def shortlist(self, parents: list[Term], ramps: list[Ramp]) -> list[Term]:
+        """No parent, and the three that do best in a quick look which ignores the design."""
+        P = np.array([_heights(self.table, parent).prod(1) for parent in parents])
+        H = _heights(self.table, ramps)
+        sums = np.array([P * left @ H for left in self.left])
+        variances = np.array([P**2 * noise @ H**2 for noise in self.noise])
+        ratings = self._rating(sums**2 / (variances + 1e-100)).max(1)
+        return [[], *(parents[i] for i in np.argsort(-ratings)[:3])]
+
+    def best(self, parent: Term, ramps: list[Ramp]) -> tuple[float, Term]:
+        """The parent times the ramp that suits it best, and the rating of that term."""
+        base = _heights(self.table, parent).prod(1, keepdims=True)
+        rating, i = self.rate(base * _heights(self.table, ramps))
+        return rating, [*parent, ramps[i]]
+
+    def rate(self, columns: Array) -> tuple[float, int]:
+        """The rating of the best of these columns, and its position."""
+        new = self.unexplained(columns)
+        z2 = (self.left @ new) ** 2 / (self.noise @ (new**2 + 1e-6))
+        i = int(self._rating(z2).argmax())
+        # Rows that are alike within a cluster add less than they seem to.
+        errors = self.left * new[:, i]
+        together = np.array([np.sum(np.bincount(self.cluster, row) ** 2) for row in errors])
+        worth = np.sum(errors**2, axis=1) / (together + 1e-100)
+        return float(self._rating(z2[:, i] * np.minimum(worth, 1))), i
