@@ -134,19 +134,16 @@ class Adam:
     """Gradient descent with momentum, where each weight's step is scaled by its own gradients."""
 
     def __init__(self, params: Tree, betas: tuple[float, float] = (0.9, 0.999)) -> None:
-        self.vector, self.unflatten = flatten(params)
+        self.params = params
+        self.vector, self.unflatten = flatten(params)  # the same weights, as one vector
         self.betas = betas
         self.count = 0
         self.m = self.v = 0.0  # running means of the gradient and of its square
 
-    @property
-    def params(self) -> Tree:
-        """The current weights."""
-        return self.unflatten(self.vector)
-
     def step(self, loss: Callable[[Tree, Any], Array], batch: Any, lr: float) -> float:
         """Take one step down loss(params, batch). Returns the loss before it."""
-        value, g = value_and_grad(lambda vector: loss(self.unflatten(vector), batch))(self.vector)
+        value, gradient = value_and_grad(loss)(self.params, batch)
+        g, _ = flatten(gradient)
         b1, b2 = self.betas
         length = float(np.linalg.norm(g))
         if not np.isfinite(length):
@@ -160,6 +157,7 @@ class Adam:
         rate = float(lr) * (1 - b2**self.count) ** 0.5 / (1 - b1**self.count)  # m and v began at 0
         self.vector = self.vector - rate * self.m / (np.sqrt(self.v) + 1e-8)
         self.vector = self.vector + 1e-7 - 1e-7  # rounds to 0 what would turn subnormal, and slow
+        self.params = self.unflatten(self.vector)
         return float(value)
 
 
