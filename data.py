@@ -1,8 +1,7 @@
-"""Data with known answers: simulated Twins and News, and the public Twins, IHDP and NSW.
+"""Data with known answers: simulated Twins and News, and the public Twins, IHDP, oats and NSW.
 
-Each `Dataset` is split 80:20 and holds the test rows' outcomes under every arm, which no real study
-has. Keep `truth` away from fitting and from choosing a model. docs/data.md has the details and
-the credits. This file stands alone.
+A `Dataset` holds its test rows' outcomes in `truth`. Keep that away from fitting and from choosing
+a model. docs/data.md has the details and the credits. This file stands alone.
 """
 
 import csv
@@ -27,7 +26,7 @@ _TWINS_SIZES: dict[int, Sizes] = {2: (4594, 80), 4: (None, 160, None, 160)}  # b
 
 
 class Dataset(NamedTuple):
-    """Training rows X, t, y; test rows; and their (n, k) outcomes, NaN where one cannot exist."""
+    """Training rows X, t, y; test rows; and their (n, k) outcomes, NaN where one is unknown."""
 
     X: Array
     t: Array
@@ -51,10 +50,7 @@ def as_sizes(sizes: Any, arms: int) -> list[int | None]:
     found = np.array(sizes, dtype=object, ndmin=1).tolist()
     valid = [size is None or (isinstance(size, Integral) and int(size) > 0) for size in found]
     if len(found) != arms or not all(valid):
-        raise ValueError(
-            f"sizes needs a size for each of {arms} arms, not {sizes}. A size is a positive whole "
-            "number, or None to keep an arm whole."
-        )
+        raise ValueError(f"sizes needs {arms} positive whole numbers or Nones, not {sizes}.")
     return found
 
 
@@ -62,10 +58,8 @@ def thin(data: Dataset, sizes: Sizes, seed: int | Generator = 0) -> Dataset:
     """Keep sizes[j] random training rows of arm j, or all that it has."""
     rng = np.random.default_rng(seed)
     arms = np.unique(data.t)
-    rows = [
-        rng.permutation(np.flatnonzero(data.t == arm))[:size]
-        for arm, size in zip(arms, as_sizes(sizes, len(arms)), strict=True)
-    ]
+    most = dict(zip(arms, as_sizes(sizes, len(arms)), strict=True))
+    rows = [rng.permutation(np.flatnonzero(data.t == arm))[: most[arm]] for arm in arms]
     kept = np.sort(np.concatenate(rows))
     return data._replace(X=data.X[kept], t=data.t[kept], y=data.y[kept])
 
@@ -85,7 +79,7 @@ def _sigmoid(z: Array) -> Array:
 
 
 def _draw_heavier(rng: Generator, X: Array) -> Array:
-    """Which twin is seen: 1, the heavier, with probability sigmoid(w·x + noise)."""
+    """Which twin is seen: 1, the heavier, with probability sigmoid(w·z + noise)."""
     Z = (X - X.mean(0)) / (X.std(0) + 1e-12)
     logit = Z @ rng.uniform(-0.1, 0.1, X.shape[1]) + rng.normal(0, 0.1, len(X))
     return (rng.random(len(X)) < _sigmoid(logit)).astype(int)
@@ -130,7 +124,6 @@ def simulate_twins(
 
 
 def _shares(table: Array) -> Array:
-    """Each row divided by its sum."""
     return table / table.sum(1, keepdims=True)
 
 
@@ -150,12 +143,9 @@ def news_corpus(
         counts = counts[counts.any(1)]
         mix = rng.dirichlet(np.ones(50), len(counts))
         topics = rng.dirichlet(np.ones(counts.shape[1]), 50)
-        for _ in range(50):  # expectation-maximisation of counts ≈ mix @ topics
+        for _ in range(50):  # pLSA: expectation-maximisation of counts ≈ mix @ topics
             ratio = counts / (mix @ topics + 1e-12)
-            by_document = mix * (ratio @ topics.T)
-            by_word = topics * (mix.T @ ratio)
-            mix = _shares(by_document)
-            topics = _shares(by_word)
+            mix, topics = _shares(mix * (ratio @ topics.T)), _shares(topics * (mix.T @ ratio))
     topics = topics + 1e-12
     return counts, counts @ (topics / topics.sum(0)).T / counts.sum(1, keepdims=True)
 
@@ -307,89 +297,68 @@ def load_nsw() -> Observed:
 
 def fetch(name: str) -> Path:
     """The path of a public file in the folder METAITE_DATA, downloaded first if it is missing."""
-    if name not in _FILES:
-        raise ValueError(f"There is no public file {name!r}. There are {list(_FILES)}.")
+    folders = {file: folder for folder, files in _FILES.items() for file in files}
+    if name not in folders:
+        raise ValueError(f"There is no public file {name!r}. There are {list(folders)}.")
+    address = f"https://raw.githubusercontent.com/{folders[name]}/{name}"
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "metaite"
     path = Path(os.environ.get("METAITE_DATA") or cache).expanduser() / name
-    folder, sha256 = _FILES[name]
-    address = f"{_HOST}/{folder}/{name}"
-    if path.exists():
-        if hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
-            raise ValueError(f"{path} fails its SHA-256 check. Replace it with {address}")
-        return path
+    advice = f"Save {address} in the folder {path.parent}, or set METAITE_DATA to one that has it."
     try:
-        with urllib.request.urlopen(address, timeout=60) as response:
-            content = response.read()
+        source = path.open("rb") if path.exists() else urllib.request.urlopen(address, timeout=60)
+        with source:
+            content = source.read()
     except (OSError, HTTPException) as error:
-        raise OSError(
-            f"Cannot download {address} ({error}). Save it in the folder {path.parent}, "
-            "or set METAITE_DATA to a folder that has it."
-        ) from error
-    if hashlib.sha256(content).hexdigest() != sha256:
-        raise ValueError(f"The download of {address} fails its SHA-256 check, and was not kept.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        Path(scratch, name).write_bytes(content)
-        Path(scratch, name).replace(path)
+        raise OSError(f"Cannot get {name} ({error}). {advice}") from error
+    if hashlib.sha256(content).hexdigest() != _FILES[folders[name]][name]:
+        raise ValueError(f"{name} fails its SHA-256 check. {advice}")
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:  # so it is whole or absent
+            Path(scratch, name).write_bytes(content)
+            Path(scratch, name).replace(path)
     return path
 
 
-_HOST = "https://raw.githubusercontent.com"
-_IHDP = "AMLab-Amsterdam/CEVAE/9081f863e24ce21bd34c8d6a41bf0edc7d1b65dd/datasets/IHDP/csv"
 _RDATASETS = "vincentarelbundock/Rdatasets/1dcc2bf5f955cc1224a3e1307256e1fe86b68dae/csv"
-_FILES = {
-    "Twin_data.csv.gz": (
-        "jsyoon0823/GANITE/e2997317d5e8699d6fd56e704cae35890f5599c8/data",
-        "0128e5dfdeb468e85fd2818330beff49d4d433b7f7d56d3eb678f87ab15b00a9",
-    ),
-    "Final_data_twins.csv": (
-        "shalit-lab/Benchmarks/12e83e7b93f480c2fe69043043c1fb3d8bc1d442/Twins",
-        "0262c41d518c582d56591186a54455254ff641973bf627c74abdca2a89a2b9d0",
-    ),
-    "ACTG175.txt": (
-        "cran/speff2trial/9fa954e262daa0dd8d078d8a843537467f7603df/data",
-        "7b52e6b3701a1f24090ef0388f1c148d5286450f97276d9c8fbe611ce0c76779",
-    ),
-    "hillstrom.csv": (
-        "andrewtavis/causeinfer/588025c8c5d3d6432f19886cc202880dab262dd7/causeinfer/data/datasets",
-        "0e5893329d8b93cefecc571777672028290ab69865718020c78c7284f291aece",
-    ),
-    "Star.csv": (
-        f"{_RDATASETS}/Ecdat",
-        "2a029cf43fad58cfc477d8dd1ae431a370e01cf92ef608ede5f421e1c4b93be1",
-    ),
-    "edwards.oats.csv": (
-        f"{_RDATASETS}/agridat",
-        "6209e55f2b46ed07d15a17c27120535cab17e2702b8385f3446bfcf183105c82",
-    ),
-    "bwght.csv": (
-        f"{_RDATASETS}/wooldridge",
-        "5ea2599c8c7ec1152dc8d72f84069c205ac657f153b28fea6e3b98f9ab974270",
-    ),
-    "k401ksubs.csv": (
-        f"{_RDATASETS}/wooldridge",
-        "62128c8706a238eee9dfef75776fbf2b518f9d6ac0788a1f69ef1eb7ead8d78f",
-    ),
-    "thornton_hiv.csv": (
-        f"{_RDATASETS}/causaldata",
-        "02f6ddae15abbd80aa9f56872a922cca4bcbba4ea0af1eac5fcce062df079522",
-    ),
-    "nsw_mixtape.csv": (
-        f"{_RDATASETS}/causaldata",
-        "72efd333a4b94a2bee55149d3542021d0adde03201d010ebe971e3e863360cd6",
-    ),
-    "cps_mixtape.csv": (
-        f"{_RDATASETS}/causaldata",
-        "e357e728bfefa729ff880377aca072aa01563a4b412d956dcf70f2539446cdf5",
-    ),
-    "ihdp_npci_1.csv": (_IHDP, "2bdc8b94fdf2f669b1d3d49325fd9359d88418566545003867841312a1653411"),
-    "ihdp_npci_2.csv": (_IHDP, "36db2f3d002250bc95e5214477718c939fbe7dfe8df573c4050d8b246d314042"),
-    "ihdp_npci_3.csv": (_IHDP, "bd792ce0642468195b2c3f0cd4c521378d7d52d044f153e844d151a87e067518"),
-    "ihdp_npci_4.csv": (_IHDP, "ac04602a2f052af1211347bcaff87f7bab356a4a7f42f8c6a81edede51549006"),
-    "ihdp_npci_5.csv": (_IHDP, "8f9b3ef4b66e8f9dd240c9851233f4fb483c73c25b6d23c6459c666edb9cd691"),
-    "ihdp_npci_6.csv": (_IHDP, "e05192794201c8a8fe1e4a88f12d3367d3d6b568eadb46365557661bff00712e"),
-    "ihdp_npci_7.csv": (_IHDP, "246684bfc9e1258e5bdc59c3d1c13c0694a331d1f13026ff79f6c4605e6d3678"),
-    "ihdp_npci_8.csv": (_IHDP, "6e88b890ee4ed6274b8ea4285500dd0865ab71e17010ee505f7e2a2d507c4511"),
-    "ihdp_npci_9.csv": (_IHDP, "fe959d86a37be9278ef195fbf139b2b8af1b8246b3518208cd00b295d906a98f"),
-    "ihdp_npci_10.csv": (_IHDP, "b9bce7e081f245b7689a3c2b5e4ed37162dca8cd596e0998b73ddc0ac92a4919"),
-}  # fmt: skip
+_FILES = {  # each folder on GitHub, at a fixed commit, and the SHA-256 of its files
+    "jsyoon0823/GANITE/e2997317d5e8699d6fd56e704cae35890f5599c8/data": {
+        "Twin_data.csv.gz": "0128e5dfdeb468e85fd2818330beff49d4d433b7f7d56d3eb678f87ab15b00a9",
+    },
+    "shalit-lab/Benchmarks/12e83e7b93f480c2fe69043043c1fb3d8bc1d442/Twins": {
+        "Final_data_twins.csv": "0262c41d518c582d56591186a54455254ff641973bf627c74abdca2a89a2b9d0",
+    },
+    "cran/speff2trial/9fa954e262daa0dd8d078d8a843537467f7603df/data": {
+        "ACTG175.txt": "7b52e6b3701a1f24090ef0388f1c148d5286450f97276d9c8fbe611ce0c76779",
+    },
+    "andrewtavis/causeinfer/588025c8c5d3d6432f19886cc202880dab262dd7/causeinfer/data/datasets": {
+        "hillstrom.csv": "0e5893329d8b93cefecc571777672028290ab69865718020c78c7284f291aece",
+    },
+    f"{_RDATASETS}/Ecdat": {
+        "Star.csv": "2a029cf43fad58cfc477d8dd1ae431a370e01cf92ef608ede5f421e1c4b93be1",
+    },
+    f"{_RDATASETS}/agridat": {
+        "edwards.oats.csv": "6209e55f2b46ed07d15a17c27120535cab17e2702b8385f3446bfcf183105c82",
+    },
+    f"{_RDATASETS}/wooldridge": {
+        "bwght.csv": "5ea2599c8c7ec1152dc8d72f84069c205ac657f153b28fea6e3b98f9ab974270",
+        "k401ksubs.csv": "62128c8706a238eee9dfef75776fbf2b518f9d6ac0788a1f69ef1eb7ead8d78f",
+    },
+    f"{_RDATASETS}/causaldata": {
+        "thornton_hiv.csv": "02f6ddae15abbd80aa9f56872a922cca4bcbba4ea0af1eac5fcce062df079522",
+        "nsw_mixtape.csv": "72efd333a4b94a2bee55149d3542021d0adde03201d010ebe971e3e863360cd6",
+        "cps_mixtape.csv": "e357e728bfefa729ff880377aca072aa01563a4b412d956dcf70f2539446cdf5",
+    },
+    "AMLab-Amsterdam/CEVAE/9081f863e24ce21bd34c8d6a41bf0edc7d1b65dd/datasets/IHDP/csv": {
+        "ihdp_npci_1.csv": "2bdc8b94fdf2f669b1d3d49325fd9359d88418566545003867841312a1653411",
+        "ihdp_npci_2.csv": "36db2f3d002250bc95e5214477718c939fbe7dfe8df573c4050d8b246d314042",
+        "ihdp_npci_3.csv": "bd792ce0642468195b2c3f0cd4c521378d7d52d044f153e844d151a87e067518",
+        "ihdp_npci_4.csv": "ac04602a2f052af1211347bcaff87f7bab356a4a7f42f8c6a81edede51549006",
+        "ihdp_npci_5.csv": "8f9b3ef4b66e8f9dd240c9851233f4fb483c73c25b6d23c6459c666edb9cd691",
+        "ihdp_npci_6.csv": "e05192794201c8a8fe1e4a88f12d3367d3d6b568eadb46365557661bff00712e",
+        "ihdp_npci_7.csv": "246684bfc9e1258e5bdc59c3d1c13c0694a331d1f13026ff79f6c4605e6d3678",
+        "ihdp_npci_8.csv": "6e88b890ee4ed6274b8ea4285500dd0865ab71e17010ee505f7e2a2d507c4511",
+        "ihdp_npci_9.csv": "fe959d86a37be9278ef195fbf139b2b8af1b8246b3518208cd00b295d906a98f",
+        "ihdp_npci_10.csv": "b9bce7e081f245b7689a3c2b5e4ed37162dca8cd596e0998b73ddc0ac92a4919",
+    },
+}

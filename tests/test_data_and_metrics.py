@@ -112,7 +112,7 @@ def test_oats_holds_out_a_quarter_of_each_variety_and_keeps_it_out_of_the_level(
 
 def test_a_download_is_kept_only_if_it_is_whole(tmp_path, monkeypatch):
     monkeypatch.setenv("METAITE_DATA", str(tmp_path))
-    monkeypatch.setitem(data._FILES, "a.csv", ("someone/data", hashlib.sha256(b"1,2").hexdigest()))
+    monkeypatch.setitem(data._FILES, "someone/data", {"a.csv": hashlib.sha256(b"1,2").hexdigest()})
     with pytest.raises(OSError, match="https://.*someone/data/a.csv") as offline:
         data.fetch("a.csv")
     assert str(tmp_path) in str(offline.value)

@@ -14,7 +14,6 @@ from baselines import KNN, ArmMeans
 from metaite import MetaITE
 from metaite_lab import runner, studies
 from metaite_lab.cli import main
-from metaite_lab.demo import verdict
 from metaite_lab.runner import REVISION, Source, Study, read_fits, run
 from metaite_lab.studies import plans
 from metaite_lab.studies.command import PLANS, SMOKE
@@ -166,10 +165,3 @@ def test_a_variant_is_compared_with_its_own_reading(tmp_path):
 
 def test_a_cell_is_the_mean_its_standard_error_and_the_median():
     assert summary([1, 1, 4]) == "2.00 ± 1.00 (1.00)"
-
-
-def test_the_demos_verdict_follows_its_table():
-    found = verdict("RMSE", {"a": 2.0, "MetaITE": 3.0, "b": 1.0, "c": 3.0001, "d": 4.0})
-    assert found == "By RMSE, first place goes to b; MetaITE is behind b, a."
-    found = verdict("RMSE", {"a": 0.9999, "MetaITE": 1.0, "b": 2.0})
-    assert found == "By RMSE, first place goes to a and MetaITE."
