@@ -128,7 +128,7 @@ def _settings(study: Study) -> dict[str, Any]:
 
 def _stored(path: Path) -> tuple[int, dict[str, Any]]:
     """The revision and the settings behind the fits in this CSV. With no fits, any will do."""
-    if not path.exists():
+    if not _by_fit(path):
         return REVISION, {}
     record = path.with_suffix(".json")
     try:

@@ -10,6 +10,7 @@ from metaite import mmd2
 from metaite_lab import adversarial, balancing
 from metaite_lab.adversarial import ABCEI, CBRE, GANITE
 from metaite_lab.balancing import BNN, CFRMMD, SITE, CFRWass, wasserstein
+from metaite_lab.forest import CausalForest
 from nets import flatten, init_mlp, tree_map
 
 SMALL = dict(encoder=(16,), head=(16,), steps=100, lr=0.01, held_out=0.0, decay=1e-4, sparsity=0.0)
@@ -193,3 +194,40 @@ def test_ganite_predicts_what_its_generator_filled_in():
     (X, _, y), plain, generous = shift(0), fitted(GANITE)[0], fitted(Generous)[0]
     # Half of arm 1's column is invented, so its mean rises by 2 deviations.
     assert generous.ate(X) - plain.ate(X) == approx(2 * y.std(), rel=0.25)
+
+
+def trial(n):
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(n, 5)), rng.integers(2, size=n)
+
+
+def test_the_rows_that_fill_a_trees_leaves_cannot_move_its_splits():
+    X, t = trial(400)
+    w, halves = t[:, None] - 0.5, np.split(np.arange(400), 2)
+    r = w[:, 0] * np.sign(X[:, 0])
+
+    def grown(r):
+        tree, means = CausalForest()._honest_tree(np.random.default_rng(0), X, w, r, *halves, 10)
+        return list(tree.cut), means
+
+    (cuts, means), other = grown(r), w[:, 0] * np.sign(X[:, 1])
+    same_cuts, other_means = grown(np.append(r[:200], other[200:]))
+    assert same_cuts == cuts and not np.allclose(other_means, means)
+    assert grown(np.append(other[:200], r[200:]))[0] != cuts
+
+
+def test_the_forest_splits_where_the_effect_changes_and_not_where_the_outcome_does():
+    X, t = trial(2000)
+    model = CausalForest(trees=30).fit(X, t=t, y=3 * X[:, 1] + 2 * t * np.sign(X[:, 0]))
+    assert {tree.column[0] for tree, _ in model._outcome.trees} == {1}
+    assert {tree.column[0] for tree, _ in model._effects.trees} == {0}
+    assert model.effect([[-1, 0, 0, 0, 0], [1, 0, 0, 0, 0]]) == approx([-2, 2], abs=0.3)
+
+
+@pytest.mark.slow
+def test_the_forest_adjusts_for_confounding_with_three_arms():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 3))
+    t = np.digitize(X[:, 0] + rng.normal(0, 1.5, 3000), [-0.7, 0.7])
+    model = CausalForest(trees=30).fit(X, t=t, y=2 * X[:, 0] + np.array([0, 1, -2])[t])
+    assert [model.ate(X, T1=1), model.ate(X, T1=2)] == approx([1, -2], abs=0.25)
