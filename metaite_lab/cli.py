@@ -3,12 +3,14 @@
 import argparse
 import io
 import os
+import pkgutil
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import Any
 
+_DATA = ["simulated", "ihdp", "twins", "twins4", "oats"]
 _STUDIES = ["table2", "robustness", "ablation", "sensitivity", "dose"]
 
 
@@ -27,22 +29,20 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, about: str) -> Callable[..., Any]:
+    def command(name: str, module: str, about: str) -> Callable[..., Any]:
         sub = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
-        sub.set_defaults(run=name)
+        sub.set_defaults(run=f"metaite_lab.{module}:{name}")
         return sub.add_argument
 
     out: dict[str, Any] = {"type": Path, "metavar": "DIR", "help": "the folder to write to"}
     seed: dict[str, Any] = {"type": _whole_number(0), "default": 0, "metavar": "N"}
 
-    add = command("demo", "compare MetaITE with the baselines, in about a minute")
-    add(
-        "--data", dest="name", choices=["simulated", "ihdp", "twins", "twins4"], default="simulated"
-    )
+    add = command("demo", "demo", "compare MetaITE with the baselines, in about a minute")
+    add("--data", dest="name", choices=_DATA, default="simulated")
     add("--out", default=Path("metaite-demo"), **out)
     add("--seed", **seed)
 
-    add = command("estimate", "estimate effects from your own file, and check them")
+    add = command("estimate", "estimate.command", "estimate and check effects in your own file")
     add("file", type=Path, metavar="FILE", help="a table of text, such as a CSV, with a header")
     add("--treatment", required=True, metavar="COLUMN", help="the arm that each row received")
     add("--outcome", required=True, metavar="COLUMN", help="numbers, or two words, as yes and no")
@@ -51,22 +51,22 @@ def _parser() -> argparse.ArgumentParser:
     add("--drop", **columns, help="identifiers, and all that was measured after treatment")
     add("--covariates", **columns, help="use only these columns (default: all that are left)")
     add("--categorical", **columns, help="read these as categories, even if they look like numbers")
-    add(
-        "--skip-incomplete",
-        action="store_true",
-        help="leave out rows with no arm, outcome or cluster",
-    )
+    codes: dict[str, Any] = columns | {"metavar": "CODE"}
+    add("--missing", **codes, help="codes for unknown, as -999, or age=99 for one column")
+    add("--real", **codes, help="values that only look like such codes")
+    add("--skip-incomplete", action="store_true", help="skip rows with no arm, outcome or cluster")
     add("--by", **columns, help="give the average effect in each group of these columns")
     add("--cluster", metavar="COLUMN", help="rows that share its value are not independent")
     add("--randomized", action="store_true", help="one lottery gave all rows their arms")
     add("--control", metavar="ARM", help="the arm to compare with (default: the first, sorted)")
+    add("--good", metavar="WORD", help="of an outcome's two words, the one to aim for")
     add("--minimize", action="store_true", help="recommend the arm with the lowest outcome")
     add("--model", default="MetaGP", metavar="NAME", help="default: MetaGP, with row intervals")
     add("--predict", type=Path, metavar="FILE", help="write effects for this file's rows instead")
     add("--encoding", default="utf-8", metavar="NAME", help="such as cp1252 or utf-16")
     add("--seed", **seed)
 
-    add = command("reproduce", "run a published study; run it again to resume")
+    add = command("reproduce", "studies", "run a published study; run it again to resume")
     add("study", choices=_STUDIES)
     add("--out", required=True, **out)
     add("--quick", action="store_true", help="a smoke test on small simulated data")
@@ -85,10 +85,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     # The matrices are small, so more threads gain little, and they would fight with --jobs.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(name, "1")
-    from metaite_lab import commands  # only now: numpy reads those settings as it loads
-
     try:
-        getattr(commands, options.pop("run"))(**options)
+        run = pkgutil.resolve_name(options.pop("run"))  # only now: numpy reads those as it loads
+        run(**options)
+    except MemoryError:
+        print("metaite: out of memory. Try fewer rows or columns.", file=sys.stderr)
+        return 1
     except (ValueError, OSError, BrokenExecutor) as error:
         print(f"metaite: {error}", file=sys.stderr)
         return 1

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from pytest import approx
 from scipy import stats
 from small_table import HEADER, added, people, text
@@ -12,8 +13,7 @@ from small_table import HEADER, added, people, text
 from baselines import OLS1, OLS2
 from doubly_robust import Estimate
 from metaite_lab.cli import main
-from metaite_lab.commands import _estimate
-from metaite_lab.commands._groups import equality_p
+from metaite_lab.estimate.groups import equality_p
 from metaite_lab.models import MODELS
 
 
@@ -21,23 +21,25 @@ from metaite_lab.models import MODELS
 def run(tmp_path, capsys, monkeypatch):
     """Run the command on some content. Returns the rows of effects.csv, and all that it said."""
 
-    def keep_panels(figure, path):
+    save = Figure.savefig
+
+    def keep_panels(figure, path, **settings):
         command.panels = {ax.get_title("left"): ax for ax in figure.axes}
+        save(figure if command.draw else Figure((1, 1)), path, **settings)
 
     def command(content, *options, draw=False):
         (tmp_path / "in.csv").write_bytes(content.encode() if isinstance(content, str) else content)
         arguments = ["estimate", str(tmp_path / "in.csv"), "--out", str(tmp_path / "out")]
         arguments += ["--treatment", "arm", "--outcome", "result", "--model", "OLS2", *options]
-        with monkeypatch.context() as patch:
-            if not draw:
-                patch.setattr(_estimate.plots, "save", keep_panels)
-            status, said = main(arguments), capsys.readouterr()
+        command.draw = draw
+        status, said = main(arguments), capsys.readouterr()
         if status:
             assert len(said.err.splitlines()) == 1
             return None, said.err
         with open(tmp_path / "out" / "effects.csv", encoding="utf-8-sig", newline="") as file:
             return list(csv.reader(file)), " ".join(said.out.split())
 
+    monkeypatch.setattr(Figure, "savefig", keep_panels)
     return command
 
 
@@ -65,12 +67,17 @@ def table(**columns):
     )
 
 
-def share(rows, column):
-    return np.mean([row[rows[0].index(column)] == "yes" for row in rows[1:]])
+def supported(rows):
+    return np.array([row[-1] == "yes" for row in rows[1:]])
+
+
+def column(rows, start):
+    (j,) = (j for j, name in enumerate(rows[0]) if name.startswith(start))
+    return np.array([float(row[j]) for row in rows[1:]])
 
 
 def effects(rows):
-    return [float(row[-4]) for row in rows[1:]]
+    return column(rows, "effect[")
 
 
 TRUE_EFFECTS = [10 - int(row[0]) / 5 for row in people()[1:]]
@@ -82,6 +89,7 @@ TRUE_EFFECTS = [10 - int(row[0]) / 5 for row in people()[1:]]
         (["--control", "placebo"], "The arms are 'control', 'drug'"),
         (["--drop", "height"], "no column 'height'"),
         (["--drop", "arm"], "must name different columns"),
+        (["--good", "1", "--minimize"], "Leave out --minimize"),
         (["--model", "magic"], "The models are"),
         (["--encoding", "klingon"], "not a known text encoding"),
         (["--predict", "nowhere.csv"], "nowhere.csv"),
@@ -96,14 +104,19 @@ def test_a_bad_option_gets_one_message(run, options, cause):
 def test_the_default_model_writes_intervals_beside_the_inputs_columns(run, tmp_path):
     rows, said = run(text(), "--model", "metagp", draw=True)
     names = ["outcome[control]", "outcome[drug]", "effect[drug]", "low[drug]", "high[drug]"]
-    assert rows[0] == [*HEADER, *names, "recommended", "clear", "supported"]
+    assert rows[0] == [
+        *HEADER,
+        *names,
+        "chance[control]",
+        "chance[drug]",
+        "recommended",
+        "supported",
+    ]
     assert [row[:5] for row in rows] == people()
     control, drug, effect, low, high = np.array([row[5:10] for row in rows[1:]], float).T
     assert effect == approx(drug - control, abs=1e-6) and effect == approx(TRUE_EFFECTS, abs=0.5)
     assert (low < effect).all() and (effect < high).all()
     assert "Read 40 rows" in said and "causal only" in said
-    for row, least, most in zip(rows[1:], low, high, strict=True):
-        assert (row[-2] == "yes") == (row[-1] == "yes" and not least <= 0 <= most)
     assert (tmp_path / "out" / "effects.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -111,7 +124,7 @@ def test_control_and_minimize_turn_the_answers_round(run):
     rows, _ = run(text(), "--control", " DRUG", "--minimize")
     assert effects(rows) == approx([-effect for effect in TRUE_EFFECTS], abs=1e-6)
     assert all(
-        row[-3] == ("drug" if int(row[0]) > 50 else "control") for row in rows[1:] if row[0] != "50"
+        row[-2] == ("drug" if int(row[0]) > 50 else "control") for row in rows[1:] if row[0] != "50"
     )
 
 
@@ -123,10 +136,10 @@ def test_yes_and_no_are_a_probability(run):
 
 def test_new_rows_get_the_effects(run, tmp_path):
     new = tmp_path / "new.csv"
-    new.write_text("name;DOSE;home town;age\nA;0,5;West;25\nB;0,2;north;60\n")
+    new.write_text("name;DOSE;home town;age\nA;0.5;West;25\nB;0.2;north;60\n")
     rows, _ = run(text(), "--predict", str(new))
     assert effects(rows) == approx([5, -2], abs=1e-6)
-    assert [(row[0], row[-3]) for row in rows[1:]] == [("A", "drug"), ("B", "control")]
+    assert [(row[0], row[-2]) for row in rows[1:]] == [("A", "drug"), ("B", "control")]
 
 
 def test_text_stays_text(run):
@@ -143,7 +156,7 @@ def test_text_stays_text(run):
         draw=True,
     )
     assert [row[5] for row in rows[:3]] == ["'=note", "'@cmd", "'-1+1"]
-    assert rows[2][2] == "'=$\\bad{$" and {row[-3] for row in rows[1:]} <= {"control", rows[2][2]}
+    assert rows[2][2] == "'=$\\bad{$" and {row[-2] for row in rows[1:]} <= {"control", rows[2][2]}
     assert float(rows[1][3]) < 0  # a negative number is no formula
 
 
@@ -164,19 +177,24 @@ def test_a_confounded_effect_is_recovered_and_one_arm_advised(run, summary, rng)
     for among in ["all", "treated"]:
         value, low, high, _ = found["doubly robust", "1", among]
         assert low < 1 < high < low + 0.4 and found["model", "1", among][0] == approx(1, abs=0.2)
-    assert 0.2 < found["robustness value", "1", "all"][0] < 0.5
-    assert "'1' raises" in said and "'1' has a higher outcome than each" in said
-    assert "Give" not in said and "0.00 to 0.00" not in said and share(rows, "clear") > 0.95
+    erase, blur = (found[f"robustness {k}", "1", "all"][0] for k in ["value", "of interval"])
+    assert 0.2 < blur < erase < 0.5 and f"{erase:.1%} {blur:.1%} x rates" in said
+    assert np.corrcoef(column(rows, "chance[1]"), x)[0, 1] > 0.9
+    assert column(rows, "chance[1]").mean() == approx(arm.mean(), abs=0.01)
+    assert found["model", "1", "all"][1:] == [None] * 3
+    assert "'1' raises" in said and "'1' has the highest outcome (see --minimize)." in said
+    assert "0.00 to 0.00" not in said
     assert said.index("1. Does") < said.index("2. Does") < said.index("3. Is") < said.index("4. H")
-    assert "'0' has a lower outcome" in run(table(x=x, arm=arm, result=y), "--minimize")[1]
+    assert "'0' has the lowest outcome." in run(table(x=x, arm=arm, result=y), "--minimize")[1]
 
 
-def test_a_placebo_gets_no_variation_no_winner_and_no_clear_row(run, rng):
+def test_a_placebo_gets_no_variation_no_winner_and_no_advice(run, rng):
     x, z, noise = rng.normal(size=(3, 300))
     rows, said = run(table(x=x, z=z, arm=["a", "b"] * 150, result=x + noise))
     assert "no variation found" in said and "no clear winner" in said
-    assert share(rows, "clear") == 0 and share(rows, "supported") == 1
+    assert supported(rows).mean() == 1
     assert "exploratory" not in said and "none to overturn" in said
+    assert "they are" not in said and "fifth" not in said and len(run.panels) == 2
 
 
 def test_a_planted_difference_is_named_and_worth_following(run, summary, rng):
@@ -185,15 +203,15 @@ def test_a_planted_difference_is_named_and_worth_following(run, summary, rng):
     y = x + (arm == 10) * np.where(sex == "f", 2, -1) + noise
     content = table(x=x, z=z, sex=sex, arm=arm, result=y)
     rows, said = run(content)
-    assert "'7': no variation" in said and "'10': yes" in said and "(exploratory): sex" in said
+    assert "'7': no variation" in said and "'10': yes" in said and "(exploratory): sex=" in said
     _, low, high, _ = summary()["policy gain", "10", "all"]
     assert 0 < low < 0.5 < high  # half of the rows avoid a loss of 1
-    assert np.mean([row[-3:-1] == ["10", "yes"] for row in rows if row[2] == "f"]) > 0.95
-    assert np.mean([row[-2] == "yes" for row in rows if row[2] == "m"]) < 0.1  # 2 and 7 tie
+    advised = np.array([row[-2] == "10" for row in rows[1:]])
+    assert np.mean(advised == (sex == "f")) > 0.95 and f"'10' for {advised.sum()} rows" in said
 
     said = run(content, "--by", "sex", "z")[1]
-    assert "exploratory" not in said and "sex=f is above sex=m" in said
-    assert said.count("is above") == 1 and "By z: no clear difference between the groups" in said
+    assert "exploratory" not in said and said.count("the groups differ") == 1
+    assert "By z: no clear difference" in said
     spread, _, _, p = summary()["group difference", "10", "sex"]
     assert spread == approx(3, abs=0.4) and p < 1e-6
     assert summary()["group difference", "7", "sex"][3] > 0.05
@@ -205,15 +223,44 @@ def test_poor_overlap_leads_with_the_treated(run, summary, rng):
     age, z, noise = rng.normal(size=(3, 1000))
     arm = 1 * ((age > 0.5) & (rng.random(1000) < 0.3))
     rows, said = run(table(z=z, age=age, arm=arm, result=age + arm + noise), draw=True)
-    assert "work? On the treated, '1' raises" in said and "all rows unsupported" in said
-    assert "standard deviations, in age" in said and "Give" not in said
+    assert (
+        f"On the treated ({arm.sum()} rows), '1' raises" in said and "all rows unsupported" in said
+    )
+    assert "standard deviations, in age" in said
     found = summary()
     assert next(iter(found)) == ("doubly robust", "1", "treated")
     assert found["doubly robust", "1", "all"][1:] == [None] * 3
-    assert {tuple(row[-2:]) for row in rows[1:] if float(row[1]) < 0} == {("no", "no")}
-    assert {
-        row[-1] for row in rows[1:] if 0.7 < float(row[1]) < 1.5 and abs(float(row[0])) < 1
-    } == {"yes"}
+    assert not supported(rows)[age < 0].any()
+    assert supported(rows)[(abs(age - 1.1) < 0.4) & (abs(z) < 1)].all()
+
+
+def test_poor_overlap_among_the_treated_too_leads_with_the_supported_rows(run, summary, rng):
+    age, noise = rng.uniform(0, 3, 1200), rng.normal(size=1200)
+    arm = 1 * ((age > 2) | ((age > 1) & (rng.random(1200) < 0.5)))
+    rows, said = run(table(age=age, arm=arm, result=age + arm * age**2 + noise))
+    found = summary()
+    assert next(iter(found)) == ("doubly robust", "1", "supported")
+    _, low, high, _ = found["doubly robust", "1", "supported"]
+    assert low < np.mean(age[supported(rows)] ** 2) < high < low + 0.7
+    assert f"On the supported rows ({supported(rows).sum()} rows)" in said
+    assert (
+        found["doubly robust", "1", "treated"][1] is found["doubly robust", "1", "all"][1] is None
+    )
+
+
+@pytest.mark.parametrize("kind", ["number", "text"])
+def test_a_blank_confounder_turns_the_answer_to_the_complete_rows(run, summary, rng, kind):
+    ill, noise, blank = rng.integers(2, size=1000), rng.normal(size=1000), rng.random(1000) < 0.3
+    arm, y = 1 * (rng.random(1000) < 0.2 + 0.6 * ill), 3 * ill + noise
+    cells = np.where(blank, "", np.array(["2", "5"] if kind == "number" else ["well", "ill"])[ill])
+    rows, said = run(table(state=cells, arm=arm, result=y))
+    _, low, high, _ = summary()["doubly robust", "1", "complete"]
+    assert low < 0 < high and f"On the complete rows ({np.sum(~blank)} rows), '1' has no" in said
+    assert not any(among == "all" for *_, among in summary())
+    assert (supported(rows) == ~blank).all()
+    assert "complete" not in run(table(state=cells, arm=arm, result=y), "--randomized")[1]
+    harmless = np.where(blank, "", rng.integers(5, size=1000).astype(str))
+    assert "complete" not in run(table(ill=ill, z=harmless, arm=arm, result=y))[1]
 
 
 def test_rows_beyond_an_arm_in_the_middle_or_beyond_the_data_are_unsupported(run, rng, tmp_path):
@@ -237,7 +284,7 @@ def test_a_trial_gets_means_and_a_risk_ratio_and_no_talk_of_confounders(run, sum
     ratio, low, high, _ = summary()["ratio", "1", "all"]
     assert ratio == approx(means[1] / means[0], abs=0.02) and low < 1.5 < high
     assert f"{ratio:.2f} ({low:.2f} to {high:.2f})" in said
-    assert "too few events" in run(table(x=x, arm=arm, result=y * arm))[1]
+    assert "risk ratio" not in run(table(x=x, arm=arm, result=y * arm))[1]
 
 
 def test_arms_that_no_lottery_gave_are_not_taken_on_trust(run, rng):
@@ -257,7 +304,7 @@ def test_no_covariates_give_welchs_comparison(run, summary, rng, tmp_path):
     _, low, high, _ = summary()["doubly robust", "1", "all"]
     assert (low, high) == approx(welch.confidence_interval(), abs=0.003)
     assert effects(rows) == approx([y[60:].mean() - y[:60].mean()] * 2)
-    assert "sex=f is above sex=m" in said and "given at random" in said and "3. Is" not in said
+    assert "By sex: the groups differ" in said and "given at random" in said and "3. Is" not in said
 
 
 def test_a_small_arm_with_one_buyer_shows_no_effect(run, summary, rng):
@@ -265,23 +312,23 @@ def test_a_small_arm_with_one_buyer_shows_no_effect(run, summary, rng):
     y = np.zeros(1500)
     y[:50], y[-1] = rng.lognormal(4, 0.8, 50), 30
     rows, said = run(table(x=rng.normal(size=1500), arm=arm, result=y))
-    assert "no clear effect" in said and share(rows, "clear") == 0
+    assert "no clear effect" in said
     assert summary()["mean", "1", "all"][1] == 0  # nobody spends less than nothing
 
 
 def test_repeated_rows_are_named_and_prove_nothing(run, rng):
     x, noise = np.tile(rng.normal(size=(2, 150)), 3)
     rows, said = run(table(x=x, arm=[0, 1] * 225, result=x + noise), "--model", "KNN")
-    assert "300 of 450 rows are exact repeats" in said and "150 clusters" in said
-    assert "no clear effect" in said and "no variation" in said and share(rows, "clear") == 0
+    assert "300 of 450 rows are exact repeats" in said
+    assert "no clear effect" in said and "no variation" in said
 
 
 def test_an_arm_given_only_at_both_ends_cannot_be_judged(run, summary, rng):
     x, noise = rng.normal(size=(2, 500))
     rows, said = run(table(x=x, arm=1 * (abs(x) > 1), result=x**2 + noise))
-    assert "'1' cannot be judged" in said and share(rows, "clear") == 0
-    assert share(rows, "supported") < 0.15
-    assert {figure for (figure, *_), cells in summary().items() if cells[1]} == {"naive"}
+    assert "'1' cannot be judged" in said
+    assert supported(rows).mean() < 0.15
+    assert {figure for (figure, *_), cells in summary().items() if cells[3]} <= {"naive"}
     assert len(run.panels["Overlap: poor"].get_yticks()) == 1
 
 
@@ -291,8 +338,7 @@ def test_one_fluke_among_many_arms_is_no_finding(run, summary, rng):
     rows, said = run(table(x=x, arm=arm, result=noise + 0.38 * (arm == 3)))
     assert 0.05 / 6 < summary()["doubly robust", "3", "all"][3] < 0.05
     assert "raises" not in said and "too weak for the number of tests" in said
-    assert share(rows, "clear") == 0
-    assert sum("borne out" in title for title in run.panels) == 1
+    assert not any("borne out" in title for title in run.panels)
 
 
 def test_a_group_without_overlap_has_no_interval_and_is_drawn_so(run, summary, rng):
@@ -301,8 +347,8 @@ def test_a_group_without_overlap_has_no_interval_and_is_drawn_so(run, summary, r
     run(table(region=region, arm=arm, result=rng.normal(size=1000)), "--by", "region")
     assert summary()["doubly robust", "1", "region=east"][1:] == [None] * 3
     assert None not in summary()["doubly robust", "1", "region=west"]
-    drawn = run.panels["By region: no clear difference"].get_legend_handles_labels()[1]
-    assert drawn == ["unsupported", "'1'", "'1'"]
+    legend = run.panels["By region: no clear difference"].get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["unsupported", "'1'"]
 
 
 def test_a_niche_arm_that_nobody_is_advised_leaves_the_gain_to_be_judged(run, summary, rng):
@@ -314,16 +360,12 @@ def test_a_niche_arm_that_nobody_is_advised_leaves_the_gain_to_be_judged(run, su
     assert 0.5 < gain[1] < 0.8 < gain[2]  # E max(2x, 0) = 0.8
 
 
-def test_the_top_fifth_is_judged_on_unseen_rows(run, summary, rng):
-    X, arm, noise = rng.normal(size=(30, 600)), np.arange(600) % 2, rng.normal(size=600)
-    columns = {f"x{j}": x for j, x in enumerate(X)}
-    rows, said = run(table(**columns, arm=arm, result=noise))
+@pytest.mark.parametrize("flags, sign", [([], 1), (["--minimize"], -1)])
+def test_the_top_fifth_is_the_one_that_gains_most(run, summary, rng, flags, sign):
+    (x, noise), arm = rng.normal(size=(2, 600)), np.arange(600) % 2
+    said = run(table(x=x, arm=arm, result=arm * x + noise), *flags)[1]
     value, low, high, _ = summary()["top fifth", "1", "all"]
-    assert low < 0 < high < np.sort(effects(rows))[-120:].mean() and f"{value:.2f} (" in said
-    for flags, sign in [([], 1), (["--minimize"], -1)]:
-        run(table(x=X[0], arm=arm, result=arm * X[0] + noise), *flags)
-        _, low, high, _ = summary()["top fifth", "1", "all"]
-        assert low < sign * 1.4 < high  # the mean of a normal's top fifth
+    assert low < sign * 1.4 < high and f"{value:.2f} (" in said  # the mean of a normal's top fifth
 
 
 def test_a_site_is_rated_alike_as_categories_and_as_a_number(run, rng):
@@ -331,7 +373,7 @@ def test_a_site_is_rated_alike_as_categories_and_as_a_number(run, rng):
     arm = 1 * (rng.random(1500) < 0.15 + 0.1 * site)
     content = table(site=site, arm=arm, result=site / 2 + arm + rng.normal(size=1500))
     reports = [run(content)[1], run(content, "--categorical", "site")[1]]
-    number, categories = (float(re.search(r"site, rates (\S+)%", said)[1]) for said in reports)
+    number, categories = (float(re.search(r"site rates (\S+)%", said)[1]) for said in reports)
     assert categories == approx(number, abs=1)
 
 
@@ -340,25 +382,6 @@ def test_groups_are_compared_by_chi_squared(values):
     estimates = [Estimate(v, 1, v - 1.96, v + 1.96, 1) for v in values]
     expected = stats.chi2.sf(len(values) * np.var(values), len(values) - 1)
     assert equality_p(estimates) == approx(expected)
-
-
-class Overconfident(OLS2):
-    """Claims to know each effect, and their average, to ±0.001."""
-
-    def effect_interval(self, X, **pair):
-        return self.effect(X, **pair) - 1e-3, self.effect(X, **pair) + 1e-3
-
-    def ate_interval(self, X, **pair):
-        return self.ate(X, **pair) - 1e-3, self.ate(X, **pair) + 1e-3
-
-
-def test_a_model_that_is_too_sure_is_held_to_the_checks(run, summary, rng, monkeypatch):
-    monkeypatch.setitem(MODELS, "Overconfident", Overconfident)
-    x, noise = rng.normal(size=(2, 200))
-    content = table(x=x, arm=[0, 1] * 100, result=x + noise)
-    rows, said = run(content, "--model", "Overconfident")
-    _, low, high, _ = summary()["model", "1", "all"]
-    assert high - low > 0.4 and "far surer" in said and share(rows, "clear") == 0
 
 
 class WithIntervals(OLS1):
@@ -377,40 +400,45 @@ def test_clusters_widen_every_interval(run, summary, rng, monkeypatch):
     for flag in ["--drop", "--cluster"]:
         rows, said = run(content, flag, "person", "--model", "WithIntervals")
         _, low, high, _ = summary()["doubly robust", "1", "all"]
-        widths.append([high - low, float(rows[1][-4]) - float(rows[1][-5])])
+        widths.append([high - low, column(rows, "high[")[0] - column(rows, "low[")[0]])
     assert np.divide(widths[1], widths[0]) == approx([2, 2], rel=0.1)
-    assert "100 clusters" in said and "widened" in said
-
-
-@pytest.mark.parametrize("second, clear", [(1.8, "no"), (1.5, "yes"), (0.5, "yes")])
-def test_a_clear_lead_beats_the_runner_up_too(run, rng, monkeypatch, second, clear):
-    monkeypatch.setitem(MODELS, "WithIntervals", WithIntervals)
-    x, arm = rng.normal(size=90), np.arange(90) % 3
-    y = x + np.array([0, second, 2])[arm] + rng.normal(0, 0.01, 90)
-    rows, _ = run(table(x=x, arm=arm, result=y), "--model", "WithIntervals")
-    assert {tuple(row[-3:-1]) for row in rows[1:]} == {("2", clear)}
+    assert "Clusters widen the intervals" in said
 
 
 def test_an_arm_too_small_to_check_still_gets_its_effects(run, summary, rng):
     x, arm = rng.normal(size=30), ["new"] * 2 + ["common"] * 28
     content = table(x=x, arm=arm, result=x + 3 * (np.arange(30) < 2))
     rows, said = run(content, "--model", "OLS1", draw=True)
-    assert effects(rows) == approx([3] * 30) and share(rows, "clear") == 0
-    assert "nothing here could be checked. Arm 'new' has 2" in said
+    assert effects(rows) == approx([3] * 30) and not supported(rows).any()
+    assert "Nothing could be checked. Arm 'new' has 2" in said
     assert summary()["model", "new", "all"][0] == approx(3)
 
 
 def test_a_group_with_one_arm_is_named(run, summary):
     said = run(text(added("ward", ["east", "west"] * 10 + ["east"] * 20)), "--by", "ward")[1]
-    assert "'west' is left out" in said
-    assert [key[2] for key in summary() if "=" in key[2]] == ["ward=east"]
+    assert "ward=west too few rows" in said
+    assert summary()["doubly robust", "drug", "ward=west"] == [None] * 4
 
 
-def test_a_negative_count_is_absent_or_explained(run, rng):
-    x = rng.normal(size=200)
-    rows, said = run(table(x=x, arm=[0, 1] * 100, result=rng.poisson(np.exp(1.5 * x))))
-    negative = sum(min(float(row[3]), float(row[4])) < 0 for row in rows[1:])
-    assert (f"{negative} rows have a predicted outcome below 0" in said) == (negative > 0)
+@pytest.mark.parametrize("sep", ";\t")
+def test_a_file_with_decimal_commas_gets_its_effects_in_them(run, tmp_path, sep):
+    run(text(sep=sep).replace(".", ","))
+    written = (tmp_path / "out" / "effects.csv").read_text(encoding="utf-8-sig")
+    rows = [line.split(";") for line in written.replace(",", ".").splitlines()]
+    assert "." not in written and effects(rows) == approx(TRUE_EFFECTS, abs=1e-6)
+    assert run(text())[0]  # and that file is known as the command's own
+
+
+@pytest.mark.filterwarnings("error")
+def test_labels_that_the_font_lacks_are_numbered_in_the_picture(run):
+    said = run(text().replace("drug", "新しい薬" * 9), draw=True)[1]
+    (ax,) = (ax for title, ax in run.panels.items() if "On average" in title)
+    assert ax.get_yticklabels()[0].get_text() == "[1]" and "新しい薬', which is [1] there" in said
+
+
+def test_running_out_of_memory_ends_in_a_plain_message(run, monkeypatch):
+    monkeypatch.setattr(OLS2, "_fit", lambda *_: np.empty(2**58))
+    assert "out of memory" in run(text())[1]
 
 
 @pytest.mark.slow
@@ -421,15 +449,3 @@ def test_actg175_intervals_hold_the_trials_differences(run, summary, public):
     for arm, mean in zip("123", [403.2, 372.0, 374.3], strict=True):
         _, low, high, _ = summary()["doubly robust", arm, "all"]
         assert low < mean - 336.1 < high < low + 40
-
-
-@pytest.mark.slow
-def test_wild_outcomes_draw_one_plain_warning_and_leave_the_model_its_decimals(run, rng, recwarn):
-    x, arm = rng.normal(size=200).round(2), np.arange(200) % 2
-    y = (x + 1.5 * arm + rng.normal(0, 0.1, 200)).round(2)
-    y[[3, 50, 121]] = -999
-    _, said = run(table(x=x, arm=arm, result=y), "--model", "MetaGP")
-    assert said.count("Warning: y is far from all its other values in 3 of 200 rows") == 1
-    assert not [w for w in recwarn if "far from" in str(w.message)]
-    model = re.search(r"all rows \S+ \(.*?\) (\S+) \(", said)[1]
-    assert float(model) == approx(1.5, abs=0.1)

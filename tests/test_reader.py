@@ -1,8 +1,6 @@
 """The reader, on files as people save them."""
 
-import ast
 import gzip
-import re
 
 import numpy as np
 import pytest
@@ -10,9 +8,13 @@ from pytest import approx
 from small_table import HEADER, added, people, text
 
 from baselines import OLS2
-from metaite_lab import reader
-from metaite_lab.commands._description import describe
-from metaite_lab.reader import Roles, _sheet, read_study
+from metaite_lab.reader import table
+from metaite_lab.reader.roles import Options
+from metaite_lab.reader.sample import read_sample
+
+
+def describe(sample):
+    return " ".join(sample.notes)
 
 
 def edited(line, column, cell):
@@ -55,6 +57,7 @@ SAVED = {
     "empty rows": text(end="\n\n,,,,\n"),
     "empty columns": text(end=",,\n"),
     "case and spaces": text(mapped(lambda c, i: c if i % 3 else f" {c.upper()}\xa0")),
+    "last commas left out": text(added("note", ["late"] + [""] * 39)).replace(",\n", "\n"),
     "no last newline": text().strip(),
     "repeated names": text([["age", "age", "arm", "age", "result"], *people()[1:]]),
     "a repeated outcome": text([[*row, row[-1]] for row in people()]),
@@ -83,24 +86,24 @@ REFUSED = {
     "'name' has 40 different texts": text(added("name", [f"P{i}" for i in range(40)])),
     "2 to 20 arms": text([["age", "town", "x", "arm", "result"], *people()[1:]]),
     "Line 6 of": text(edited(6, "dose", "1,2")),
-    "Line 42 of": text() + "Total,40\n",
+    "Line 3 of": "x arm result\n1 a 2\nb 3\n",
     "Line 8 of": text(edited(8, "result", '"3')),
-    "2 columns named 'result'": text(added("Result", range(40))),
+    "several columns 'result'": text(added("Result", range(40))),
     "--encoding": text().replace("north", "Malmö").encode("cp1252"),
     "not utf-8 text": text().encode("utf-16-le"),
     "no rows of data": text([HEADER]),
-    "two words such as yes and no. Delete any extra header rows": text(
+    "or two words. Delete any extra header rows": text(
         [HEADER, ["How old?", "Where?", "Group", "Dose", "Score"], list("vwxyz"), *people()[1:]]
     ),
     "Delete any extra header rows": text([HEADER, ["y", "", "", "mg", "kg"], *people()[1:]]),
     "Delete any totals rows": text() + "Summe,,,20.1,950\n",
     "--drop 'age'. Delete any totals rows": text() + "Sum,,all,20,950\nMean,,all,0.5,24\n",
-    "if it is a totals row": text() + "Total,40\n",
+    "'arm' has '' on line 42": text() + "Total,40\n",
     "Line 2 of": text([HEADER] + [[str(i), *row[1:], "5"] for i, row in enumerate(people()[1:])]),
     "--categorical 'stage'": text(added("stage", ["1", "2", "3a", "4"] * 10)),
     "--skip-incomplete": text(edited(3, "result", "")),
     "--categorical 'arm'": text(edited(3, "arm", "NA")),
-    "'maybe' on line 2": text(retyped("result", lambda cell: "no")).replace("no\n", "maybe\n", 1),
+    "'maybe' or 'no'": text(retyped("result", lambda cell: "no")).replace("no\n", "maybe\n", 1),
     "'maybe' on line 6": "arm,result\n" + "a,yes\nb,no\n" * 2 + "a,maybe\nb,no\n",
     "'6 months' on line 2": text(added("time", ["6 months", *(f"{i} y" for i in range(39))])),
     "'4.691' on line 2": "x\tarm\tresult\n" + "4.691\ta\t1\n971\tb\t2\n" * 2,
@@ -110,16 +113,16 @@ REFUSED = {
     "'T' on line 2": "arm,result\na,T\n" + "a,yes\nb,no\n" * 2,
     "'2,1' on line 2": text(added("ticks", ['"2,1"', "3"] * 20)),
     "docs/doses.md": text([HEADER[:2] + ["x", "arm", "result"], *people()[1:]]),
-    "or see docs/doses.md": with_arms([0] * 5 + [*range(1, 12)]) + "99,50,1\n",
+    "delete it. If it is a dose": with_arms([0] * 5 + [*range(1, 12)]) + "99,50,1\n",
     "The limit is 1,000": text([HEADER + ["x"] * 1000]),
 }
 
 
 @pytest.fixture
 def read(tmp_path):
-    def inputs(content, encoding="utf-8", predict=None, **roles):
+    def inputs(content, **options):
         (tmp_path / "in.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_study(tmp_path / "in.csv", Roles("arm", "result", **roles), encoding, predict)
+        return read_sample(tmp_path / "in.csv", Options("arm", "result", **options))
 
     return inputs
 
@@ -146,7 +149,9 @@ def test_a_bad_file_gets_one_message_that_names_the_cause(read, cause):
         ({"cluster": "arm"}, "--cluster must name different columns"),
         ({"categorical": ["result"]}, "--categorical must name different columns"),
         ({"categorical": ["height"]}, "no column 'height'"),
-        ({"cluster": "dose"}, "'' on line 5 .* every row needs a cluster"),
+        ({"cluster": "dose"}, "'dose' has '' on line 5"),
+        ({"missing": ["height=9"]}, "no column 'height'"),
+        ({"good": "cured"}, "only two values"),
     ],
 )
 def test_a_bad_option_is_refused(read, options, cause):
@@ -155,20 +160,10 @@ def test_a_bad_option_is_refused(read, options, cause):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
-@pytest.mark.parametrize(
-    "name, content, said",
-    [
-        ("a.xlsx", b"PK\x03\x04\x14\x00\x08\xb5", "workbook: save the sheet as CSV"),
-        ("a.csv.gz", gzip.compress(text().encode()), "gzip archive: unpack it"),
-        ("a.DTA", b"<stata_dta><K>\x05\x00</K>", "Stata file: save it as CSV"),
-    ],
-    ids=["workbook", "gzip", "Stata"],
-)
-def test_a_file_that_is_no_text_is_named(tmp_path, encoding, name, content, said):
-    (tmp_path / name).write_bytes(content)
-    with pytest.raises(ValueError, match=said) as refusal:
-        reader.read_table(tmp_path / name, [], encoding)
-    assert "--encoding" not in str(refusal.value)
+@pytest.mark.parametrize("content", [b"PK\x03\x04\x14\x00\xb5", gzip.compress(b"a,b", mtime=0)])
+def test_a_file_that_is_no_text_is_refused(read, encoding, content):
+    with pytest.raises(ValueError, match="Save a workbook .* as CSV UTF-8, and unpack an archive"):
+        read(content, encoding=encoding)
 
 
 def test_a_cell_may_be_as_long_as_a_book(read):
@@ -177,10 +172,10 @@ def test_a_cell_may_be_as_long_as_a_book(read):
 
 
 def test_too_many_rows_are_refused(read, monkeypatch):
-    monkeypatch.setattr(_sheet, "MAX_ROWS", 40)
+    monkeypatch.setattr(table, "MAX_ROWS", 40)
     assert len(read(text(end="\n\n")).y) == 40
     assert len(read(text(added("note", ['"a\nb,c,d,e,f,g\nh"'] * 40))).y) == 40
-    monkeypatch.setattr(_sheet, "MAX_ROWS", 39)
+    monkeypatch.setattr(table, "MAX_ROWS", 39)
     for end in "\n\r":
         with pytest.raises(ValueError, match="over 39 rows"):
             read(text(end=end))
@@ -193,16 +188,15 @@ def test_a_named_encoding_is_used(read, encoding):
 
 
 def test_a_table_holds_the_cells_as_typed(tmp_path):
-    (tmp_path / "a").write_bytes(b'title\na;A;;\n1;"x\ny";;\n\n2;b ;;\n3;;note;\n')
-    table = reader.read_table(tmp_path / "a", ["a"])
-    rows = [["1", "x\ny", ""], ["2", "b ", ""], ["3", "", "note"]]
-    assert table == (tmp_path / "a", ["a", "A", ""], rows, [3, 6, 7], ";")
-    assert table.names == ["a", "A (2)", "column 3"] and table.find("a") == [0, 1]
-    assert table.column(0) == ["1", "2", "3"]
+    (tmp_path / "a").write_bytes(b'title\na;A;;\n1;"x\ny";;\n\n2;b \n' + b"3;;note;\n" * 2500)
+    found = table.read_table(tmp_path / "a", ["a"])
+    assert [*found.rows()] == [("1", "x\ny", ""), ("2", "b ", ""), *[("3", "", "note")] * 2500]
+    assert found.names == ["a", "A (2)", "column 3"] and found.find("a") == [0, 1]
+    assert found.column(0)[:3] == ["1", "2", "3"] and found.lines[:3] == [3, 6, 7]
 
 
 def first_column(read, cells, other="1"):
-    rows = [f"{i % 2};{i % 3};{cell};{other}\n" for i, cell in enumerate(cells * 2)]
+    rows = [f"{i // len(cells)};{i % 3};{cell};{other}\n" for i, cell in enumerate(cells * 2)]
     d = read("arm;result;x;z\n" + "".join(rows))
     return d.X[: len(cells), np.equal(d.sources, "x")].T.tolist()
 
@@ -247,7 +241,7 @@ DOUBTFUL = {
     "ticks": ["1,2", "3", "2,3", "1"] * 6,
     "ticks from 0": ["0,1", "2", "0,2", "1"] * 6,
     "ticks as they were clicked": ["2,1", "3", "1,3", "1"] * 6,
-    "one slip": ["45,5"] + ["31", "52", "47"] * 7,
+    "one slip": ["45,5"] + ["31", "52", "47", "40"] * 5,
 }
 
 
@@ -300,60 +294,41 @@ def test_every_sheet_is_its_own_category(read, cells):
 )
 def test_different_labels_are_different_arms_in_their_order(read, labels):
     d = read(with_arms(labels[::-1]), control=labels[-1])
-    assert d.arms == labels and d.t[0] == d.control == len(labels) - 1
+    assert d.arms == labels and d.t[0] == d.control == labels[-1]
 
 
 def test_spellings_of_one_number_are_one_arm_and_the_report_says_so(read):
     content = with_arms(["1.1", "1.1", "1.10", "2"])
     d = read(content, control="2.00")
-    assert d.arms == ["1.1", "2"] and d.control == 1
-    assert "'1.1' and '1.10' are taken as one arm" in describe(d)
+    assert d.arms == ["1.1", "2"] and d.control == "2"
+    assert "Equal amounts are one arm" in describe(d)
     assert read(content, categorical=["arm"]).arms == ["1.1", "1.10", "2"]
     assert read(with_arms(["NA", "EU", "UK"]), categorical=["arm"]).arms == ["EU", "NA", "UK"]
 
 
 @pytest.mark.parametrize(
-    "low, high, y, said",
-    [
-        ("F", "T", [0, 1], "yes or no"),
-        ("", "x", [0, 1], "'x' or missing, which is taken as yes or no"),
-        ("1", "2", [1, 2], "two values, 1 and 2, of which 2 counts as high"),
-    ],
+    "low, high, good, y",
+    [("F", "T", None, [0, 1]), ("", "x", None, [0, 1]), ("1", "2", None, [1, 2])]
+    + [("no", "yes", "No", [1, 0]), ("1", "2", "1", [1, 0])],
 )
-def test_an_outcome_of_two_values_is_described(read, low, high, y, said):
-    d = read("x,arm,result\n" + f"1,a,{low}\n2,a,{high}\n3,b,{low}\n4,b,{high}\n")
-    assert d.y.tolist() == y * 2 and said in describe(d)
+def test_an_outcome_of_two_values_needs_no_flag_but_heeds_one(read, low, high, good, y):
+    d = read("x,arm,result\n" + f"1,a,{low}\n2,a,{high}\n3,b,{low}\n4,b,{high}\n", good=good)
+    assert d.y.tolist() == y * 2
 
 
-@pytest.mark.parametrize(
-    "low, high",
-    [
-        ("Alive", "Dead"),
-        ("0_no", "1_yes"),
-        ("2 no", "1 yes"),
-        ("Unchecked", "Checked"),
-        ("not cured", "cured"),
-        ("none", "some"),
-    ],
-)
-def test_an_outcome_of_two_words_is_the_chance_of_the_word_that_is_named(read, low, high):
-    content = "arm,result\n" + f"a,{high}\na,{low}\nb,{low}\nb,{high}\nb,NA\n"
-    d = read(content, skip_incomplete=True)
-    assert d.y.tolist() == [1, 0, 0, 1] and d.outcome == f"result = {high}"
-    assert f"the chance of {high!r}. If that is the worse result, use --minimize" in describe(d)
+@pytest.mark.parametrize("words", [("Alive", "Dead"), ("2 no", "1 yes"), ("none", "some")])
+def test_of_two_words_the_user_must_name_the_good_one(read, words):
+    content = "arm,result\n" + "a,{0}\na,{1}\nb,{1}\nb,{0}\nb,NA\n".format(*words)
+    with pytest.raises(ValueError, match="--good {!r} or --good {!r}".format(*words)):
+        read(content, skip_incomplete=True)
+    for good, y in zip(words, [[1, 0, 0, 1], [0, 1, 1, 0]], strict=True):
+        d = read(content, skip_incomplete=True, good=good.upper())
+        assert d.y.tolist() == y and d.outcome == f"result = {good}"
 
 
 def test_a_trial_may_have_no_covariates(read):
     d = read("arm,result\n" + "a,1\nb,2\n" * 2)
     assert d.X.shape == (4, 0) and d.y.tolist() == [1, 2, 1, 2] and "none." in describe(d)
-
-
-@pytest.mark.parametrize("start", [0, 1])
-def test_a_count_of_the_rows_is_left_out_unless_it_is_asked_for(read, start):
-    content = text(added("n", range(start, start + 40)))
-    d = read(content)
-    assert "n" not in d.sources and "Left out: n (it only counts" in describe(d) and not d.warnings
-    assert read(content, covariates=["n"]).sources == ["n"]
 
 
 def test_a_column_that_the_file_is_sorted_by_stays(read):
@@ -362,14 +337,14 @@ def test_a_column_that_the_file_is_sorted_by_stays(read):
 
 def test_a_row_with_no_cluster_can_be_skipped(read):
     d = read(text(added("ward", ["", "a", "b", "a"] * 10)), cluster="ward", skip_incomplete=True)
-    assert d.clusters.tolist() == [0, 1, 0] * 10 and len(d.X_fit) == len(d.y) == 30
-    assert "10 incomplete rows: 10 of 20 in arm 'control', 0 of 20" in describe(d)
+    assert d.clusters.tolist() == [1, 2, 1] * 10 and len(d.X) == len(d.y) == 30
+    assert "10 incomplete rows: 10 in arm 'control'." in describe(d)
 
 
 def test_the_flags_choose_the_covariates(read):
     content = text(added("stage", ["1", "2", "3a", "4"] * 10))
     d = read(content, covariates=["AGE"], categorical=["stage"])
-    assert d.labels == ["age", "stage = 1", "stage = 2", "stage = 3a", "stage = 4"]
+    assert d.columns == ["age", "stage = 1", "stage = 2", "stage = 3a", "stage = 4"]
     assert d.sources == ["age", *["stage"] * 4] and "Left out: home town, dose." in describe(d)
     d = read(content, cluster="stage")
     assert "stage" not in d.sources and d.clusters.tolist() == [0, 1, 2, 3] * 10
@@ -380,12 +355,10 @@ def test_incomplete_rows_are_counted_by_arm_and_keep_their_place(read):
     rows = people()
     rows[1][4], rows[3][4], rows[4][2] = "", "NA", ""
     d = read(text(rows), skip_incomplete=True, by=["home town"], cluster="dose")
-    assert "3 incomplete rows: 2 of 20 in arm 'control', 0 of 19 in arm 'drug', 1 with no arm" in (
-        describe(d)
-    )
+    assert "3 incomplete rows: 2 in arm 'control', 1 in arm ''" in describe(d)
     assert d.y.tolist() == [float(row[4]) for row in [rows[2], *rows[5:]]]
-    assert len(d.X_fit) == len(d.t) == len(d.clusters) == len(d.groups["home town"]) == 37
-    assert d.rows.table.rows == rows[1:] and (d.rows.X[4:] == d.X_fit[1:]).all()
+    assert len(d.X) == len(d.t) == len(d.clusters) == len(d.groups["home town"]) == 37
+    assert [*map(list, d.rows.table.rows())] == rows[1:] and (d.rows.X[4:] == d.X[1:]).all()
 
 
 @pytest.mark.parametrize(
@@ -411,22 +384,16 @@ def test_new_rows_are_matched_by_column_name(read, tmp_path):
     d = predict("name;DOSE;home town;age\nA;0,5;West;25\nB;;;60\n")
     median = np.median([float(row[3]) for row in people()[1:]])
     assert d.rows.X.tolist() == [[25, 0, 0, 1, 0.5], [60, 1, 0, 0, median]]
-    assert "'dose': 1 missing ('') filled" in describe(d) and "outside" not in describe(d)
-    assert "'home town': 1 missing, filled with 'north'" in describe(d)
+    assert "blanks of new.csv: 1 in 'home town', 1 in 'dose'" in describe(d)
     one = "dose,home town,age\n0.5,west,45\n"
-    assert "'age' is well outside" in describe(predict(one.replace("45", "450")))
-    percents = text(retyped("dose", lambda cell: f"{100 * float(cell):.0f}%"))
-    assert "'dose' is without a unit, but was in %" in describe(predict(one, percents))
+    in_years = text(retyped("age", lambda cell: f"{cell} years"))
+    assert predict(one.replace("45", "1 year"), in_years).rows.X[0, 0] == 1
+    for age in ["45 months", "45"]:
+        with pytest.raises(ValueError, match=f"'{age}' on line 2 .* in 'years' belongs"):
+            predict(one.replace("45", age), in_years)
+    with pytest.raises(ValueError, match="'-99' on line 2 of .*new.csv.* --missing"):
+        predict(one.replace("45", "-99"))
     with pytest.raises(ValueError, match="'east' on line 2"):
         predict(one.replace("west", "east"))
     with pytest.raises(ValueError, match="no column 'home town'"):
         predict("dose,age\n1,25\n")
-
-
-def test_the_readers_modules_import_in_one_direction(root):
-    order = list(dict.fromkeys(re.findall(r"\b_[a-z]+", reader.__doc__)))
-    names = [f"metaite_lab.reader.{name}" for name in order]
-    for path in (root / "metaite_lab" / "reader").glob("_[a-z]*.py"):
-        tree = ast.parse(path.read_text(encoding="utf-8"))
-        imported = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-        assert imported.isdisjoint(names[order.index(path.stem) :])

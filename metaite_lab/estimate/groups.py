@@ -1,15 +1,16 @@
 """Groups of rows for `metaite estimate`: how to cut them, and whether their effects differ."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from doubly_robust import Estimate
 from estimator import Array
-from metaite_lab.reader import Study
+from metaite_lab.reader.sample import Sample
 
 
-def equality_p(estimates: list[Estimate]) -> float:
+def equality_p(estimates: Sequence[Any]) -> float:
     """Cochran's Q test: do the estimates scatter more than their errors explain?"""
     if len(estimates) < 2:
         return math.nan
@@ -42,36 +43,24 @@ def fifths(effect: Array, fold: Array, target: Array) -> Array:
     return fifth
 
 
-def exploratory_splits(study: Study, effect: Array, target: Array) -> dict[str, Array]:
+def exploratory_splits(sample: Sample, effect: Array, target: Array) -> dict[str, Array]:
     """The three columns whose halves differ most in predicted effect, with each row's half."""
     effect = effect[target] - effect[target].mean()
-    explained = {}
-    for j, column in enumerate(study.X_fit[target].T):
-        upper = column > _middle(column)
-        if upper.any():
-            explained[j] = effect[upper].sum() ** 2 / (upper.sum() * (~upper).sum())
-    chosen: dict[str, int] = {}  # a category's best dummy stands for it
-    for j in sorted(explained, key=lambda j: -explained[j]):
-        chosen.setdefault(study.sources[j], j)
-    return dict(_halves(study, j, target) for j in list(chosen.values())[:3])
-
-
-def _middle(values: Array) -> float:
-    """The median, or the value next below it if no row lies above."""
-    lower = values[values < values.max()]
-    return min(np.quantile(values, 0.5, method="lower"), lower.max(initial=values.min()))
-
-
-def _halves(study: Study, j: int, target: Array) -> tuple[str, Array]:
-    """The name of column j, and the name of each row's half of it."""
-    column = study.X_fit[:, j]
-    middle = _middle(column[target])
-    upper = column > middle
-    name = study.labels[j]
-    source = study.sources[j]
-    if name.startswith(f"{source} = "):
-        category = name.removeprefix(f"{source} = ")
-        return source, np.where(upper, category, f"not {category}")
-    if len(np.unique(column)) == 2:
-        return name, np.where(upper, f"{column.max():g}", f"{column.min():g}")
-    return name, np.where(upper, f"over {middle:g}", f"{middle:g} or less")
+    ranked = []
+    for j, x in enumerate(sample.X[target].T):
+        if np.ptp(x):
+            middle = min(np.quantile(x, 0.5, method="lower"), x[x < x.max()].max())
+            upper = x > middle
+            ranked.append((-(effect[upper].sum() ** 2) / upper.var(), j, middle))
+    splits: dict[str, Array] = {}
+    for _, j, middle in sorted(ranked):
+        name, source, x = sample.columns[j], sample.sources[j], sample.X[:, j]
+        if len(splits) < 3 and source not in splits:  # a category's best dummy stands for it
+            halves = [f"{middle:g} or less", f"over {middle:g}"]
+            if name != source:
+                label = name.removeprefix(source).removeprefix(" = ").removeprefix(" is ")
+                halves = [f"not {label}", label]
+            elif len(np.unique(x)) == 2:
+                halves = [f"{x.min():g}", f"{x.max():g}"]
+            splits[source] = np.where(x > middle, halves[1], halves[0])
+    return splits

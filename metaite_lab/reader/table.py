@@ -1,9 +1,8 @@
 """From a text file, as people save it, to a header and the cells as they were typed."""
 
 import csv
-import sys
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,41 +11,26 @@ MAX_BYTES = 500_000_000
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 1000
 MAX_CELLS = 30_000_000
-_NOT_TEXT = {
-    ".xlsx .xlsm .xlsb .xls .ods .numbers": "a spreadsheet workbook: save the sheet as CSV UTF-8",
-    ".gz": "a gzip archive: unpack it first",
-    ".zip .bz2 .xz .7z": "a compressed archive: unpack it first",
-    ".dta": "a Stata file: save it as CSV, with Stata's `export delimited`",
-    ".sav .sas7bdat .rds .rda .rdata .parquet": "another program's data file: export it as CSV",
-}
+
+
+def tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def normal(text: str) -> str:
     """The form in which names and labels are compared: letter case and stray spaces are ignored."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return tidy(text).casefold()
 
 
 class Table(NamedTuple):
-    """Cells as they were typed. `lines` has the line of the file on which each row starts."""
-
     path: Path
-    header: list[str]
-    rows: list[list[str]]
-    lines: list[int]
     delimiter: str
-
-    @property
-    def names(self) -> list[str]:
-        """The header, made unique: a second "age" is "age (2)", and a blank is "column 3"."""
-        names: dict[str, str] = {}
-        for place, cell in enumerate(self.header, 1):
-            name = base = " ".join(cell.split()) or f"column {place}"
-            copy = 1
-            while normal(name) in names:
-                copy += 1
-                name = f"{base} ({copy})"
-            names[normal(name)] = name
-        return list(names.values())
+    header: list[str]
+    names: list[str]  # the header, made unique
+    lines: list[int]  # the line of the file on which each row starts
+    # For each 1,000 rows, each column's cells joined by NUL. A string for each cell would take
+    # ten times the memory.
+    blocks: list[list[str]]
 
     def find(self, name: str) -> list[int]:
         """The position of every column with this name."""
@@ -56,41 +40,55 @@ class Table(NamedTuple):
         shown = ", ".join(map(repr, self.names[:40])) + (", ..." if len(self.names) > 40 else "")
         raise ValueError(f"{self.path} has no column {name!r}. Its columns are {shown}.")
 
-    def column(self, j: int) -> list[str]:
-        return [row[j] for row in self.rows]
+    def column(self, j: int, blocks: int | None = None) -> list[str]:
+        return "\0".join(block[j] for block in self.blocks[:blocks]).split("\0")
+
+    def rows(self) -> Iterator[tuple[str, ...]]:
+        for block in self.blocks:
+            yield from zip(*(cells.split("\0") for cells in block[: len(self.header)]), strict=True)
 
 
-def read_table(path: str | Path, wanted: Sequence[str], encoding: str = "utf-8") -> Table:
+def read_table(path: Path, wanted: Sequence[str], encoding: str = "utf-8") -> Table:
     """Read a table. The header and the delimiter are those that show the `wanted` column names."""
-    path = Path(path)
     text = _lines(path, encoding)
     top = list(islice(text, 60))
     delimiter, skip = _find_header(top, wanted)
     records = _records(chain(top[skip:], text), delimiter, skip, path)
     _, header = next(records, (0, []))
-    width = _width(header)
-    if width > MAX_COLUMNS:
-        raise ValueError(f"{path} has {width:,} columns. The limit is {MAX_COLUMNS:,}.")
-    most = min(MAX_ROWS, MAX_CELLS // max(1, len(header)))
-    rows = dict(islice(records, most + 1))
-    if len(rows) > most:
-        raise ValueError(f"{path} has over {most:,} rows, the limit for {len(header)} columns.")
+    if _width(header) > MAX_COLUMNS:
+        raise ValueError(f"{path} has {_width(header):,} columns. The limit is {MAX_COLUMNS:,}.")
+    rows = dict(islice(records, 1000))
     if not rows:
         raise ValueError(f"{path} has no rows of data. It needs a header, then a row a person.")
     # Bare decimal commas also make rows too long, so among commas R's quotes must be there too.
-    if (delimiter != "," or top[skip].startswith('"')) and _have_row_names(rows.values(), header):
+    if (delimiter != "," or top[skip].startswith('"')) and _have_names([*rows.values()], header):
         header.insert(0, "")
-    _even_out(header, rows, path)
-    return Table(path, header, list(rows.values()), list(rows), delimiter)
+
+    most = min(MAX_ROWS, MAX_CELLS // len(header))
+    lines: list[int] = []
+    blocks = []
+    while rows:
+        for line, row in rows.items():
+            # A spreadsheet may leave out a row's last blanks. Between spaces, any cell may be lost.
+            if _width(row) > len(header) or (delimiter == " " and len(row) < len(header)):
+                raise ValueError(
+                    f"Line {line} of {path} has {len(row)} cells, but the header has "
+                    f"{len(header)}. Delete it if it is a note. A cell that holds the delimiter "
+                    "needs quotes."
+                )
+            row[len(header) :] = [""] * (len(header) - len(row))
+        blocks.append(["\0".join(cells) for cells in zip(*rows.values(), strict=True)])
+        lines += rows
+        if len(lines) > most:
+            raise ValueError(f"{path} has over {most:,} rows, the limit for {len(header)} columns.")
+        rows = dict(islice(records, 1000))
+    header = header[: max(map(_width, [header, *blocks]))]
+    return Table(path, delimiter, header, _unique(header), lines, blocks)
 
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB.")
-    advice = "Name its encoding with --encoding (often cp1252 or utf-16), or save it as CSV UTF-8."
-    for suffixes, what in _NOT_TEXT.items():
-        if path.suffix.lower() in suffixes.split():
-            advice = f"It is {what}."
     try:
         with path.open(encoding=encoding, newline="") as file:
             for line in file:
@@ -100,7 +98,10 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
     except LookupError:
         raise ValueError(f"--encoding {encoding!r} is not a known text encoding.") from None
     except UnicodeError:
-        raise ValueError(f"{path} is not {encoding} text. {advice}") from None
+        raise ValueError(
+            f"{path} is not {encoding} text. Save a workbook or another program's data as CSV "
+            "UTF-8, and unpack an archive. For text, name its --encoding: often cp1252 or utf-16."
+        ) from None
 
 
 def _split(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
@@ -138,14 +139,14 @@ def _records(
     try:
         for row in reader:
             if any(map(str.strip, row)):
-                yield line, list(map(sys.intern, row))  # equal cells share their memory
+                yield line, row
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         message = f"Line {line} of {path} cannot be read: {error}. Check its quotes."
         raise ValueError(message) from None
 
 
-def _have_row_names(rows: Collection[list[str]], header: list[str]) -> bool:
+def _have_names(rows: list[list[str]], header: list[str]) -> bool:
     """R's write.table starts each row with its name, and gives that column no heading."""
     longer = all(len(row) == len(header) + 1 for row in rows) and any(row[-1] for row in rows)
     return longer and len({row[0] for row in rows}) == len(rows)
@@ -153,18 +154,17 @@ def _have_row_names(rows: Collection[list[str]], header: list[str]) -> bool:
 
 def _width(cells: list[str]) -> int:
     """How many cells there are, up to the last that is not blank."""
-    return next((j for j in range(len(cells), 0, -1) if cells[j - 1].strip()), 0)
+    return next((j for j in range(len(cells), 0, -1) if cells[j - 1].strip("\0 \t\xa0")), 0)
 
 
-def _even_out(header: list[str], rows: dict[int, list[str]], path: Path) -> None:
-    """Give all rows one length, by adding or removing blanks at their ends."""
-    named = _width(header)
-    for line, row in rows.items():
-        if len(row) < named or _width(row) > len(header):
-            raise ValueError(
-                f"Line {line} of {path} has {len(row)} cells, but the header has {named}. Delete "
-                "it if it is a totals row or a note. A cell that holds the delimiter needs quotes."
-            )
-    width = max(named, *map(_width, rows.values()))
-    for row in [header, *rows.values()]:
-        row[:] = (row + [""] * width)[:width]
+def _unique(header: list[str]) -> list[str]:
+    """A second "age" is "age (2)", and a blank is "column 3"."""
+    names: dict[str, str] = {}
+    for place, cell in enumerate(header, 1):
+        name = base = tidy(cell) or f"column {place}"
+        copy = 1
+        while normal(name) in names:
+            copy += 1
+            name = f"{base} ({copy})"
+        names[normal(name)] = name
+    return list(names.values())

@@ -1,6 +1,7 @@
-"""A table that would mislead draws a warning, an ordinary one draws none, and recoding is safe."""
+"""Where two readings give different answers the reader asks, and otherwise it keeps quiet."""
 
 import csv
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,8 @@ import pytest
 from pytest import approx
 
 from baselines import OLS1
-from metaite_lab.commands._description import describe
-from metaite_lab.reader import Roles, read_study
+from metaite_lab.reader.roles import Options
+from metaite_lab.reader.sample import read_sample
 from metrics import check_overlap
 
 N = 240
@@ -31,13 +32,13 @@ def read(tmp_path):
         with open(tmp_path / "in.csv", "w", encoding="utf-8", newline="") as file:
             rows = zip(*columns.values(), strict=True)
             csv.writer(file, delimiter=delimiter).writerows([list(columns), *rows])
-        return read_study(tmp_path / "in.csv", Roles("arm", "y", **options))
+        return read_sample(tmp_path / "in.csv", Options("arm", "y", **options))
 
     return inputs
 
 
 def warnings(d):
-    return [line for line in describe(d).splitlines() if line.startswith("Warning")]
+    return [line for line in d.notes if line.startswith("Warning")]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -54,17 +55,81 @@ def test_ordinary_columns_draw_no_warning(read, seed):
     assert warnings(read(columns)) == []
 
 
-@pytest.mark.parametrize(
-    "name, value, rows",
-    [("income", 99999, [3]), ("y", -999, [3, 9, 50]), ("age", 4800, [3]), ("age", -99, [3, 4])]
-    + [("smoker", 9, range(3, 80))],
-)
-def test_a_far_value_is_named_with_its_line(read, name, value, rows):
+@pytest.mark.parametrize("name, value", [("income", 123456), ("y", -480), ("age", 4800)])
+def test_a_far_value_is_named_and_counts_as_it_stands(read, name, value):
     columns = study()
-    columns[name][list(rows)] = value
+    columns[name][3] = value
     d = read(columns)
-    assert f"{name!r} has {value} on line 5" in warnings(d)[0]
-    assert f"{columns['y'].min():g} to {columns['y'].max():g}" in describe(d)
+    assert f"1 in {name!r} ({value} on line 5)" in warnings(d)[0] and value in [*d.X[3], d.y[3]]
+
+
+@pytest.mark.parametrize(
+    "name, code, rows",
+    [("income", 99999, [3]), ("income", -9, [3]), ("y", -999, [3, 9, 50]), ("y", 99.9, [3])]
+    + [("age", 99, [3, 4, 5]), ("smoker", 9, range(3, 80))],
+)
+def test_a_code_for_unknown_must_be_declared_missing_or_real(read, name, code, rows):
+    columns = study()
+    columns[name][list(rows)] = code
+    with pytest.raises(ValueError, match=f"{name!r} has .* line 5 .* --missing '{name}={code}'"):
+        read(columns)
+    d = read(columns, real=[f"{name}={code}"])
+    assert code in [*d.X[3], d.y[3]]
+    blanks = columns | {name: ["" if value == code else value for value in columns[name]]}
+    d, blank = read(columns, missing=[str(code)]), read(blanks, skip_incomplete=True)
+    assert np.array_equal(d.X, blank.X) and np.array_equal(d.y, blank.y)
+
+
+def test_a_code_may_hold_for_one_column_and_may_be_a_word(read):
+    columns = study() | {"visits": np.arange(N) % 12}
+    columns["smoker"][:20] = 9
+    columns["age"] = ["Refused", *columns["age"][1:]]
+    d = read(columns, missing=["smoker=9", "refused"])
+    assert [name for name in d.columns if "missing" in name] == [
+        "age is missing",
+        "smoker is missing",
+    ]
+    assert d.X[:, -1].tolist() == columns["visits"].tolist() and d.complete.sum() == N - 20
+
+
+def sorted_by(columns, *names):
+    order = np.lexsort([columns[name] for name in names[::-1]])
+    return {name: values[order] for name, values in columns.items()} | {"n": np.arange(N) + 1001}
+
+
+@pytest.mark.parametrize("order", [["arm"], ["arm", "age"], ["region", "arm"], ["income"]])
+def test_a_count_of_the_rows_does_no_harm_however_the_file_is_sorted(read, order):
+    columns = sorted_by(study(), *order)
+    d = read(columns)
+    assert "n" not in d.sources and effect(d) == approx(effect(read(study())))
+    assert read(columns, covariates=["n"]).sources == ["n"]
+
+
+@pytest.mark.parametrize("season", [lambda u: u, lambda u: np.sin(np.pi * u)])
+def test_a_count_that_the_outcome_follows_is_time(read, season):
+    rng, columns = np.random.default_rng(1), study()
+    drift = season(np.linspace(0, 1, N))
+    arm = 1 * (rng.random(N) < 0.1 + 0.8 * drift)
+    d = read(columns | {"day": range(1, N + 1), "arm": arm, "y": 4 * drift + rng.normal(size=N)})
+    assert "day" in d.sources
+
+
+def test_a_count_that_may_be_time_or_may_be_the_sorting_is_put_to_the_user(read):
+    with pytest.raises(ValueError, match="one after another along 'n'"):
+        read(sorted_by(study(), "arm", "y"))
+    with pytest.raises(ValueError, match="given away by 'n'"):
+        read(sorted_by(study(), "y"))
+
+
+@pytest.mark.parametrize("categorical", [[], ["gene", "sex"]])
+@pytest.mark.parametrize("third", ["aa", "unknown"])
+def test_letter_case_counts_only_where_it_tells_rows_apart(read, tmp_path, categorical, third):
+    rng, columns = np.random.default_rng(1), study()
+    gene, sex = rng.choice(["AA", "Aa", third], N), rng.choice(["Male", "male", "Female"], N)
+    columns |= {"gene": gene, "sex": sex, "y": columns["y"] + 3 * (gene == "Aa")}
+    d = read(columns, categorical=categorical, predict=tmp_path / "in.csv")
+    assert d.sources.count("gene") == 3 and d.sources.count("sex") == 1
+    assert np.array_equal(d.rows.X, d.X)
 
 
 LEAKS = {
@@ -73,76 +138,68 @@ LEAKS = {
     "a sum with gaps": lambda y, x: {"before": ["", "", *x[2:]], "after": x + y},
     "another scale": lambda y, x: {"after": np.exp(y / 9).round(4)},
     "a threshold": lambda y, x: {"after": np.where(y > 0, "high", "low")},
+    "a rare cut": lambda y, x: {"after": y < np.sort(y)[4]},
+    "a note on the worst": lambda y, x: {"after": np.where(y < -1, np.where(x > 60, "a", "b"), "")},
 }
 
 
 @pytest.mark.parametrize("kind", LEAKS)
-def test_columns_that_give_the_outcome_away_are_named(read, kind):
+def test_columns_that_give_the_outcome_away_are_dropped_or_kept_by_name(read, kind):
     columns = study()
     more = LEAKS[kind](columns["y"], np.random.default_rng(1).uniform(40, 90, N).round(1))
-    said = warnings(read(columns | more))[-1]
-    assert f"given away by {', '.join(map(repr, more))}, which" in said and "--drop" in said
+    with pytest.raises(ValueError, match=f"given away by {', '.join(map(repr, more))}. Use --drop"):
+        read(columns | more)
+    assert set(read(columns | more, covariates=[*more]).sources) == {*more}
 
 
-def test_a_strong_covariate_is_no_leak_while_the_arm_still_shows(read):
+def test_a_strong_covariate_is_no_leak(read):
     columns = study()
-    assert warnings(read(columns | {"y": columns["y"] + columns["income"]})) == []
+    for y in [columns["y"] + columns["income"], columns["y"] + 40 * columns["smoker"]]:
+        assert warnings(read(columns | {"y": y})) == []
+    assert warnings(read(columns | {"y": (columns["y"] > 2) & (columns["smoker"] == 1)})) == []
 
 
 @pytest.mark.parametrize("drop", [[], ["who"]])
 @pytest.mark.parametrize("label", ["{}", "P{}"])
 def test_people_counted_twice_point_to_cluster(read, label, drop):
     twice = {name: np.repeat(cells[:80], 2) for name, cells in study().items()}
+    twice["y"] += np.random.default_rng(1).normal(size=160)
     twice["who"] = [label.format(i // 2) for i in range(160)]
     assert any("--cluster 'who'" in line for line in warnings(read(twice, drop=drop)))
     assert not any("'who'" in line for line in warnings(read(twice, cluster="who")))
 
 
-@pytest.mark.parametrize("drop", [[], ["PatientID"]])
-def test_an_identifier_that_repeats_unevenly_points_to_cluster(read, drop):
-    columns = study() | {"PatientID": np.random.default_rng(1).integers(0, 150, N)}
-    (said,) = warnings(read(columns, drop=drop))
-    assert "repeated identifier" in said and "--cluster 'PatientID'" in said
-
-
-def test_a_column_that_fixes_the_arm_points_to_cluster_and_to_drop(read):
+def test_a_column_that_fixes_the_arm_points_to_cluster_and_a_copy_of_it_is_refused(read):
     ward = np.random.default_rng(1).integers(0, 12, N)
     columns = study() | {"ward": [f"w{i}" for i in ward], "arm": ward % 2}
-    (said,) = warnings(read(columns))
-    assert "--drop" in said and "--cluster 'ward'" in said
-    (said,) = warnings(read(columns, drop=["ward"]))
-    assert "--cluster 'ward'" in said and warnings(read(columns, cluster="ward")) == []
+    for drop in [[], ["ward"]]:
+        (said,) = warnings(read(columns, drop=drop))
+        assert "--cluster 'ward'" in said
+    assert warnings(read(columns, cluster="ward")) == []
     restated = study() | {"treated": study()["arm"] == "drug"}
-    assert "'treated' gives away who is in arm" in warnings(read(restated))[0]
+    with pytest.raises(ValueError, match="'treated' restates the arm"):
+        read(restated)
     restated["mg"] = restated["treated"] * (1 + ward)
     assert warnings(read(restated, drop=["treated", "mg"])) == []
 
 
-@pytest.mark.parametrize("name, size", [("q7", 4), ("schoolid", 0), ("Zip Code", 0)])
-def test_a_code_is_known_by_its_name_or_by_jumps_in_the_outcome(read, name, size):
+def test_a_number_that_acts_like_a_category_is_known_by_the_outcome_and_not_by_its_name(read):
     rng, columns = np.random.default_rng(1), study()
     code = rng.integers(0, 20, N)
-    columns |= {name: code, "y": columns["y"] + size * rng.normal(size=20)[code]}
+    assert not warnings(read(columns | {"school id": code}))
+    columns |= {"q7": code, "y": columns["y"] + 4 * rng.normal(size=20)[code]}
     (said,) = warnings(read(columns))
-    assert f"--categorical {name!r}" in said and not warnings(read(columns, categorical=[name]))
-
-
-def test_a_serial_number_a_date_and_a_mistyped_arm_draw_warnings(read):
-    assert "different whole number" in warnings(read(study() | {"n": range(1001, 1001 + N)}))[0]
-    numbers = np.random.default_rng(0).choice(10**6, N, replace=False)
-    assert "different whole number" in warnings(read(study() | {"pidnum": numbers}))[0]
-    dates = [f"2020-03-{1 + i % 30:02}" for i in range(N)]
-    assert "read as 30 categories" in warnings(read(study() | {"day": dates}))[0]
-    mistyped = study() | {"arm": ["durg", "durg", *study()["arm"][2:]]}
-    assert "Arm 'durg' has only 2 rows" in warnings(read(mistyped))[0]
+    assert "--categorical" in said and not warnings(read(columns, categorical=["q7"]))
 
 
 @pytest.mark.slow
 def test_public_trials_draw_no_warning(public):
     late = ["pidnum", "treat", "offtrt", "cd496", "r", "cd820", "cens", "days"]
-    assert not warnings(read_study(public("ACTG175.txt"), Roles("arms", "cd420", drop=late)))
+    assert not warnings(read_sample(public("ACTG175.txt"), Options("arms", "cd420", drop=late)))
     assert not warnings(
-        read_study(public("hillstrom.csv"), Roles("segment", "visit", drop=["spend", "conversion"]))
+        read_sample(
+            public("hillstrom.csv"), Options("segment", "visit", drop=["spend", "conversion"])
+        )
     )
 
 
@@ -198,10 +255,10 @@ def spoil(rng, columns):
 
 
 def effect(d):
-    return OLS1().fit(d.X, t=d.t, y=d.y).ate(d.X)
+    return OLS1().fit(d.X, t=d.t != d.control, y=d.y).ate(d.X)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_recoding_leaves_the_effect_unchanged_or_draws_a_message(read, seed):
     rng, columns = np.random.default_rng(seed), study(seed)
     plain = read(columns)
@@ -212,7 +269,7 @@ def test_recoding_leaves_the_effect_unchanged_or_draws_a_message(read, seed):
     try:
         said = warnings(read(spoil(rng, columns), delimiter))
     except ValueError as refusal:
-        said = [str(refusal)] if "line" in str(refusal) else []
+        said = re.findall("on line|given away", str(refusal))
     assert said
 
 

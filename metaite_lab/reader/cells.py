@@ -12,14 +12,14 @@ from functools import cached_property
 import numpy as np
 
 from estimator import Array
-from metaite_lab.reader._sheet import Table, normal
+from metaite_lab.reader.table import Table, normal, tidy
 
 _MISSING = re.compile(
     r"""[-–—.?*:_]*                       # a blank, or a stroke in its place
     | n[./]?a\.? | <na> | -?nan | nat | null | \\n   # R, Python and databases
     | \.[a-z_]                            # Stata and SAS
     | \#(n/?[avd] | \S+[!?] | \#+)        # spreadsheets and SPSS, as in #DIV/0! and #NULL!""",
-    re.VERBOSE,
+    re.VERBOSE | re.IGNORECASE,
 )
 _NO_NUMBER = {"none", "missing", "unknown"}  # among labels, these are labels
 _ANSWERS = [
@@ -33,7 +33,7 @@ _CODES = "usd|eur|gbp|chf|jpy|cny|inr|cad|aud|nzd|sek|nok|dkk|pln|czk|brl|mxn|za
 _BEFORE = re.compile(rf"([a-z]{{0,3}}[{_SIGNS}]|({_CODES})\.?|%)?")
 _AFTER = re.compile(rf"(([^\W\d_]|[{_SIGNS}%‰°/])\D{{0,15}}[23]?)?")
 _LARGEST = 1e100  # beyond any measurement, and still safe to square
-_PLAIN = re.compile(r"-?\d{1,99}(\.\d*)?")
+_PLAIN = {mark: re.compile(rf"-?\d{{1,99}}([{mark}]\d*)?") for mark in ".,"}
 _AMOUNT = {
     mark: re.compile(
         rf"""(?P<before>\D*?)
@@ -62,8 +62,8 @@ def answers(words: Collection[str]) -> dict[str, int]:
 
 def amount(word: str, mark: str) -> tuple[float, str] | None:
     """The value and the unit of a word such as "-3.5", "($1,200)" or "48 kg"."""
-    if mark == "." and _PLAIN.fullmatch(word):
-        return float(word), ""  # most cells, ten times sooner
+    if _PLAIN[mark].fullmatch(word):
+        return float(word.replace(",", ".")), ""  # most cells, ten times sooner
     if re.fullmatch(rf"[{_SIGNS}] ?-|- ?[{_SIGNS}]", word):
         return 0.0, word.strip("- ")  # an accountant's zero
     parts = _AMOUNT[mark].fullmatch(word.replace("−", "-"))
@@ -91,52 +91,61 @@ def amounts(words: list[str], mark: str) -> list[tuple[float, str] | None]:
     return [(known[word], "") if known else amount(word, mark) for word in words]
 
 
-def unit_of(word: str) -> str | None:
-    """None if the word is no amount under either mark."""
-    found = amount(word, ".") or amount(word, ",")
-    return found[1] if found else None
-
-
 def has_letters(text: str) -> bool:
     return any(map(str.isalpha, text))
 
 
 class Cells:
-    """One column of a sheet: its distinct words, and for each row a position among them."""
+    """One column: its distinct words, and for each row a position among them.
 
-    def __init__(self, sheet: Table, j: int) -> None:
-        self.sheet = sheet
-        self.name = sheet.names[j]
-        self._typed = sheet.column(j)
+    `codes` are those of --missing.
+    """
+
+    def __init__(
+        self, table: Table, j: int, codes: Collection[str], keep_case: bool = False
+    ) -> None:
+        self.table = table
+        self.j = j
+        self.name = table.names[j]
+        self.codes = codes
+        self.missing = self.own(codes)
+        self.form = tidy if keep_case else normal
         position: dict[str, int] = {}
-        words = map(normal, self._typed)
-        self.codes = np.array([position.setdefault(word, len(position)) for word in words])
+        words = map(self.form, table.column(j))
+        self.index = np.array([position.setdefault(word, len(position)) for word in words])
         self.words = list(position)
-        self.present = [word for word in self.words if not is_gap(word)]
+        self.present = [w for w in self.words if not (is_gap(w) or w in self.missing)]
+
+    def own(self, codes: Collection[str]) -> set[str]:
+        """The codes that hold for this column: each bare CODE, and its own NAME=CODE."""
+        parts = (normal(code).rpartition("=") for code in codes)
+        return {code.strip() for name, _, code in parts if name.strip() in ("", normal(self.name))}
 
     def where(self, test: Callable[[str], object]) -> Array:
         """(n,): whether each row's word passes the test."""
-        return np.array([bool(test(word)) for word in self.words])[self.codes]
+        return np.array([bool(test(word)) for word in self.words])[self.index]
+
+    def absent(self) -> Array:
+        """(n,): whether each row lacks a label."""
+        return self.where(lambda word: is_missing(word) or word.casefold() in self.missing)
 
     def by_row(self, known: Mapping[str, float], otherwise: float = -1) -> Array:
         """(n,): what each row's word is worth."""
-        return np.array([known.get(word, otherwise) for word in self.words])[self.codes]
+        return np.array([known.get(word, otherwise) for word in self.words])[self.index]
 
     @cached_property
     def spellings(self) -> dict[str, str]:
         """How each word was most often typed."""
-        usual: dict[str, str] = {}
-        for cell, _ in Counter(self._typed).most_common():
-            usual.setdefault(normal(cell), " ".join(cell.split()))
-        return usual
+        rarest_first = reversed(Counter(self.table.column(self.j)).most_common())
+        return {self.form(cell): tidy(cell) for cell, _ in rarest_first}
 
     def refuse(self, bad: Array, why: str) -> None:
         """Raise for the first row that is bad, if there is one."""
         if not bad.any():
             return
         row = bad.argmax()
-        cell = self._typed[row].strip()[:60]
-        place = f"line {self.sheet.lines[row]} of {self.sheet.path}"
-        if bad.sum() < 5 and (bad[0] or bad[row:].all()):
+        cell = self.table.column(self.j)[row].strip()[:60]
+        place = f"line {self.table.lines[row]} of {self.table.path}"
+        if bad.sum() < min(5, len(bad) / 2) and (bad[0] or bad[row:].all()):
             why += f" Delete any {'extra header' if bad[0] else 'totals'} rows."
         raise ValueError(f"Column {self.name!r} has {cell!r} on {place}{why}")

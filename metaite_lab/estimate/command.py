@@ -1,0 +1,93 @@
+"""The one way through `metaite estimate`."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from doubly_robust import CrossFit, cross_fit
+from estimator import Estimator
+from metagp import MetaGP
+from metaite_lab.estimate.findings import find, unadjusted
+from metaite_lab.estimate.groups import equality_p
+from metaite_lab.estimate.report import report, say
+from metaite_lab.estimate.rows import row_effects
+from metaite_lab.estimate.sheets import check_folder, write
+from metaite_lab.models import MODELS
+from metaite_lab.reader.roles import Options
+from metaite_lab.reader.sample import Sample, read_sample
+
+
+def estimate(
+    file: Path, out: Path, model: str, seed: int, minimize: bool, randomized: bool, **reading: Any
+) -> None:
+    """All that can be refused is checked before the first fit."""
+    options = Options(**reading)
+    name = {name.lower(): name for name in MODELS}.get(model.lower())
+    if name is None:
+        raise ValueError(f"There is no model {model!r}. The models are {', '.join(MODELS)}.")
+    if minimize and options.good is not None:
+        raise ValueError("--good already says which outcome to aim for. Leave out --minimize.")
+    sample = read_sample(file, options)
+    check_folder(out, inputs=[file, options.predict or file])
+    print(*(say(note, indent=0) for note in sample.notes), sep="\n")
+
+    if not sample.columns:  # a model needs a column, even one that says nothing
+        name = "ArmMeans"
+        blank = sample.rows._replace(X=np.zeros((len(sample.rows.X), 1)))
+        sample = sample._replace(X=np.zeros((len(sample.y), 1)), rows=blank)
+    print(f"Fitting {name}, and checking it on rows that it did not see.\n")
+    estimator = MODELS[name](seed=seed)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        found = _cross_fit(estimator, sample, randomized)
+        complete_only = bool(found and not randomized and _blanks_matter(found, sample))
+        if complete_only:
+            sample = sample.only(sample.complete)
+            found = _cross_fit(estimator, sample, randomized)
+        estimator.fit(sample.X, t=sample.t, y=sample.y)
+        findings = find(estimator, found, sample, not minimize, randomized, complete_only)
+        rows = row_effects(estimator, found, sample, findings)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        print(say(f"Warning: {message}", indent=0), end="\n\n")
+
+    print(report(findings, rows))  # first, so that a file which cannot be written costs no answer
+    write(out, findings, rows, sample.rows)
+
+
+def _cross_fit(model: Estimator, sample: Sample, randomized: bool) -> CrossFit | None:
+    """MetaGP is checked with one member and shorter learning, so that all folds cost one fit."""
+    light = model.clone()
+    if isinstance(light, MetaGP):
+        light.set_params(members=1, steps=min(light.steps, 40), episode_rows=200)
+    shares = {arm: np.mean(sample.t == arm) for arm in sample.arms}
+    try:
+        found = cross_fit(
+            light,
+            sample.X,
+            t=sample.t,
+            y=sample.y,
+            clusters=sample.clusters,
+            propensities=shares if randomized or not sample.columns else None,
+            folds=4,
+            seed=model.seed,
+        )
+    except ValueError as error:  # an arm can be large enough to fit, and too small to check
+        warnings.warn(f"Nothing could be checked. {error}", stacklevel=1)
+        return None
+    return replace(found, columns=sample.columns) if sample.columns else unadjusted(found)
+
+
+def _blanks_matter(found: CrossFit, sample: Sample) -> bool:
+    """A filled-in confounder still confounds. Do the rows with blanks show other effects?"""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        halves = [
+            found.by_group(sample.complete, T0=sample.control, T1=arm)
+            for arm in sample.arms
+            if arm != sample.control
+        ]
+    p = [equality_p([*both.values()]) for both in halves]
+    return all(True in both for both in halves) and any(one < 0.05 for one in p)
