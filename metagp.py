@@ -6,7 +6,7 @@ Gaussian process prior, and adapting is Bayes' rule, which is exact and gives in
     outcome of arm j = shared(x) + dⱼ·ownⱼ(x) + offsetⱼ + noiseⱼ
 
 Read examples/metagp_from_scratch.py first. This file has the same likelihood and posterior, then a
-kernel for many covariates, then the estimator, and last the guards for outliers and many rows.
+kernel for many covariates, then the estimator, and last the way through many rows.
 docs/metagp.md says what each addition earns. Binary outcomes are regressed and clipped.
 Copy this file with nets.py and estimator.py.
 """
@@ -18,41 +18,39 @@ from statistics import NormalDist
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import autograd.numpy as np
+from autograd.misc import flatten
 from numpy.random import Generator
 
-from estimator import Estimator, Ramps, rows_by_arm
-from nets import Adam, Array, History, check_loss, flatten, progress
+from estimator import Array, Estimator, Ramps, Scale, rows_by_arm
+from nets import Adam, History, check_loss, progress
 
 Prior: TypeAlias = dict[str, Any]  # the kernel's hyperparameters by name, and "ramps"
 Hyperprior: TypeAlias = dict[str, tuple[Array, Array]]  # each one's normal mean and deviation
 _Kernel: TypeAlias = Callable[[Prior, Array, Array, Array, Array], Array]
 
-_OFFSET_VARIANCE = 0.135  # of an arm's level, as a share of the outcome's variance
 _SCORE_LENGTH = 4.0  # the length scale of a curve in the score: a gentle bend
+_ARM_ROWS = 10  # an episode takes no more arms than it can give this many rows each
 _TEMPERATURE = 0.25  # the share of their posterior variance with which priors are drawn
 
 
-class _Rows(NamedTuple):
-    """Training rows. `inflation` multiplies a row's noise variance, and is 1 but for outliers."""
-
+class Rows(NamedTuple):
     Z: Array
     arm: Array
     y: Array
-    inflation: Array
 
     @property
     def binary(self) -> bool:
         return len(np.unique(self.y)) == 2
 
-    def take(self, rows: Array) -> "_Rows":
-        return _Rows(*(column[rows] for column in self))
+    def take(self, rows: Array) -> "Rows":
+        return Rows(self.Z[rows], self.arm[rows], self.y[rows])
 
 
-class _Posterior(NamedTuple):
+class Posterior(NamedTuple):
     """With v = kernel(new, known rows), the mean is v·weights; the variance falls by ‖v·root‖²."""
 
     prior: Prior
-    known: _Rows
+    known: Rows
     weights: Array
     root: Array
 
@@ -64,11 +62,11 @@ def neg_log_likelihood(K: Array, y: Array) -> Array:
     return (misfit + log_det + len(y) * np.log(2 * np.pi)) / 2
 
 
-def _exact_posterior(kernel: _Kernel, prior: Prior, rows: _Rows, noise: Array) -> _Posterior:
+def _exact_posterior(kernel: _Kernel, prior: Prior, rows: Rows, noise: Array) -> Posterior:
     """Bayes' rule. With C = K + noise, the mean is v·C⁻¹y and the variance falls by v·C⁻¹vᵀ."""
     C = kernel(prior, rows.Z, rows.arm, rows.Z, rows.arm) + np.diag(noise)
     root = _inverse_root(C)
-    return _Posterior(prior, rows, root @ (root.T @ rows.y), root)
+    return Posterior(prior, rows, root @ (root.T @ rows.y), root)
 
 
 def _inverse_root(C: Array) -> Array:
@@ -83,7 +81,7 @@ def kernel(prior: Prior, Z1: Array, arm1: Array, Z2: Array, arm2: Array) -> Arra
     """
     shared, own = covariate_kernels(prior, Z1, Z2, arm2)
     same_arm = arm1[..., None] == arm2
-    return shared + same_arm * (own + _OFFSET_VARIANCE)
+    return shared + same_arm * (own + np.exp(2 * prior["log_offset"]))
 
 
 def covariate_kernels(prior: Prior, Z1: Array, Z2: Array, arm2: Array) -> tuple[Array, Array]:
@@ -99,13 +97,12 @@ def covariate_kernels(prior: Prior, Z1: Array, Z2: Array, arm2: Array) -> tuple[
     gaps = _score(prior, Z1)[:, None] - _score(prior, Z2)
     curve = np.exp(gaps * gaps / (-2 * _SCORE_LENGTH**2))
 
-    def part(log_scales: Array, group: Array, log_heights: Array) -> Array:
-        """`log_scales` has a row for each group, and `group` marks that of each row of Z2."""
-        weights = np.exp(2 * log_scales)
-        weighted = (group @ weights) * f2
+    def part(weights: Array, log_heights: Array) -> Array:
+        """The features' `weights` have one row, or one for each row of Z2."""
+        weighted = weights * f2
         line = f1 @ weighted.T
         # ‖f1 - f2‖²/2 = ‖f1‖²/2 + ‖f2‖²/2 - f1·f2, with each feature weighted.
-        halves = (f1**2 / 2 @ weights.T) @ group.T + np.sum(weighted * f2 / 2, axis=1)
+        halves = f1**2 / 2 @ weights.T + np.sum(weighted * f2 / 2, axis=1)
         surface = np.exp(line - halves)
         a, b, c = np.exp(2 * log_heights)
         return a * surface + b * line + c * curve
@@ -114,8 +111,8 @@ def covariate_kernels(prior: Prior, Z1: Array, Z2: Array, arm2: Array) -> tuple[
     relevance = prior["relevance"][None, column]
     shared_scales = relevance + prior["shared_kinds"][kind]
     own_scales = relevance + prior["arm_relevance"][:, column] + prior["own_kinds"][kind]
-    shared = part(shared_scales, np.ones((len(Z2), 1)), prior["shared_heights"])
-    own = part(own_scales, np.eye(len(own_scales))[arm2], prior["own_heights"])
+    shared = part(np.exp(2 * shared_scales), prior["shared_heights"])
+    own = part(np.exp(2 * own_scales)[arm2], prior["own_heights"])
     d2 = np.exp(2 * (prior["log_d"] + prior["arm_log_d"]))
     return shared, d2[arm2] * own
 
@@ -150,9 +147,10 @@ def hyperprior(p: int, shares: Array) -> Hyperprior:
         "own_heights": (heights, np.array([0.7, 0.7, 2.0])),  # a curve alone can hardly fit noise
         "log_d": (-1.5, 1.0),  # low if effects are the same for all
         "arm_log_d": (-shares, 0.0),  # with no deviation, it is not learnt
+        "log_offset": (-1.0, 1.0),  # the deviation of the arms' levels
         "log_noise": (-1.0, 1.5),
-        "arm_log_noise": (np.zeros(k), 0.4),
-        "noise_slope": (np.zeros(p), 0.2 / p**0.5),
+        "arm_log_noise": (np.full(k, -1.0), 1.5),  # what an arm adds to that noise
+        "noise_slope": (np.zeros(p), 0.4 / p**0.5),
     }
 
 
@@ -176,7 +174,6 @@ class MetaGP(Estimator):
     episode_rows: int = 320
     exact_rows: int = 2000  # up to this many rows, adapting is exact
     inducing_rows: int = 800  # beyond, it goes through this many of them
-    _outlier: ClassVar[float] = 3  # a row that misses by more deviations than this gets more noise
     _chunk: ClassVar[int] = 128  # an interval needs the kernel among all the rows of a chunk
 
     def kernel(self, prior: Prior, Z1: Array, arm1: Array, Z2: Array, arm2: Array) -> Array:
@@ -188,17 +185,21 @@ class MetaGP(Estimator):
         return hyperprior(p, shares)
 
     def noise(self, prior: Prior, Z: Array, arm: Array) -> Array:
-        """Each row's noise variance. The 1e-5 keeps K + σ²I invertible on noiseless data."""
-        by_row = prior["arm_log_noise"][arm] + np.dot(Z, prior["noise_slope"])
-        return np.exp(2 * (prior["log_noise"] + by_row)) + 1e-5
+        """Each row's noise variance: what all arms have, plus its arm's own, along a trend in Z.
+
+        So an arm with a few wild outcomes is far noisier, and no arm is far quieter by luck.
+        """
+        common = np.exp(2 * (prior["log_noise"] + np.dot(Z, prior["noise_slope"])))
+        own = common * np.exp(2 * prior["arm_log_noise"])[arm]
+        return common + own + 1e-5  # which keeps K + σ²I invertible on noiseless data
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
-        self._rows = _Rows(Z, arm, y, np.ones(len(y)))
+        self._rows = Rows(Z, arm, y)
         try:
             with np.errstate(over="raise", invalid="raise"):
                 self._priors = self._learn_priors(rng)
                 self._inducing = [self._choose_inducing(rng) for _ in self._priors]
-                _ = self._posteriors  # adapt now, so that a failure is one of the fit
+                _ = self.posteriors  # adapt now, so that a failure is one of the fit
         except (FloatingPointError, np.linalg.LinAlgError) as error:
             raise ValueError(f"The fit diverged ({error}). Lower lr.") from error
 
@@ -212,7 +213,7 @@ class MetaGP(Estimator):
         arms = rows_by_arm(self._rows.arm)
         expected = self._hyperprior_for_rows()
         centre, unflatten = flatten({name: mean for name, (mean, _) in expected.items()})
-        deviation, _ = flatten([0 * mean + deviation for mean, deviation in expected.values()])
+        deviation, _ = flatten({name: 0 * mean + sd for name, (mean, sd) in expected.items()})
         ramps = Ramps.of(Z[:, : len(expected["score"][0])], 10)
 
         def draw(q: Array, normal: Array) -> Prior:
@@ -220,21 +221,18 @@ class MetaGP(Estimator):
             vector = centre + deviation * (mean + np.exp(log_spread) * normal)
             return {**unflatten(vector), "ramps": ramps}
 
-        def loss(q: Array, episode: _Rows) -> Array:
+        def loss(q: Array, episode: tuple[Rows, float]) -> Array:
+            (Z, arm, y), worth = episode
             prior = draw(q, next(normals))
-            K = self.kernel(prior, episode.Z, episode.arm, episode.Z, episode.arm)
-            surprise = neg_log_likelihood(K + np.diag(self._noise(prior, episode)), episode.y)
-            return self._evidence_weight(episode) * surprise + _kl_divergence(*q)
+            C = self.kernel(prior, Z, arm, Z, arm) + np.diag(self.noise(prior, Z, arm))
+            return worth * neg_log_likelihood(C, y) + _kl_divergence(*q)
 
         start = np.array([np.zeros(len(centre)), np.full(len(centre), np.log(0.1))])
         adam = Adam(start, betas=(0.8, 0.99))
         normals = _mirrored_normals(rng, len(centre))
         self.history_: History = {"loss": []}
         for step in progress(self.steps, "learning a prior"):
-            # At once, or the prior learns to explain them. And again, to clear a real peak's rows.
-            if step in (0, self.steps // 3):
-                self._inflate_outliers(draw(adam.params, 0.0), rng)
-            episode = self._rows.take(_share_evenly(rng, arms, self.episode_rows))
+            episode = self._episode(rng, arms)
             lr = self.lr * min(1, 2 - 2 * step / self.steps)  # falls to 0 in the second half
             self.history_["loss"].append(adam.step(loss, episode, lr))
             check_loss(self.history_["loss"][-1], 1e6 * len(Z), "lr")
@@ -245,7 +243,7 @@ class MetaGP(Estimator):
 
     def _hyperprior_for_rows(self) -> Hyperprior:
         """The hyperprior, with the score centred, and what these rows cannot teach held at 0."""
-        Z, arm, _, _ = self._rows
+        Z, arm, _ = self._rows
         expected = self.hyperprior(Z.shape[1], np.bincount(arm) / len(arm))
         zeros, deviation = expected["score"]
         if len(Z) >= 5 * len(zeros):
@@ -258,42 +256,44 @@ class MetaGP(Estimator):
             expected["noise_slope"] = zeros, 0.0
         return expected
 
-    def _evidence_weight(self, episode: _Rows) -> float:
-        """How many episodes the data are worth: 1 if an episode holds all of the smallest arm.
+    def _episode(self, rng: Generator, arms: list[Array]) -> tuple[Rows, float]:
+        """Some rows, and how many such episodes the data are worth.
 
-        To a normal likelihood, one rare event looks far more surprising than it is, and a pattern
-        would be invented to explain it. So yes-or-no outcomes count half.
+        Two rows of an arm cannot tell its level from its noise, so many arms take turns. Rows left
+        out of the larger arms add no worth, since they say nothing of how the smallest one differs.
         """
-        episodes = np.bincount(self._rows.arm).min() / np.bincount(episode.arm).min()
-        return episodes / 2 if self._rows.binary else episodes
+        most = max(2, self.episode_rows // _ARM_ROWS)
+        taken = arms if len(arms) <= most else [arms[j] for j in rng.permutation(len(arms))[:most]]
+        rows = _share_evenly(rng, taken, self.episode_rows)
+        worth = len(arms) / len(taken) * max(1, min(map(len, taken)) * len(taken) / len(rows))
+        # A normal likelihood finds a rare event too surprising, and would invent a pattern for it.
+        return self._rows.take(rows), worth / 2 if self._rows.binary else worth
 
-    def _noise(self, prior: Prior, rows: _Rows) -> Array:
-        return self.noise(prior, rows.Z, rows.arm) * rows.inflation
-
-    def _adapt(self, prior: Prior, inducing: Array | None) -> _Posterior:
+    def _adapt(self, prior: Prior, inducing: Array | None) -> Posterior:
         """The inner loop."""
-        noise = self._noise(prior, self._rows)
+        noise = self.noise(prior, self._rows.Z, self._rows.arm)
         if inducing is None:
             return _exact_posterior(self.kernel, prior, self._rows, noise)
         return _projected_posterior(self.kernel, prior, self._rows, noise, inducing)
 
     @cached_property
-    def _posteriors(self) -> list[_Posterior]:
+    def posteriors(self) -> list[Posterior]:
         return list(map(self._adapt, self._priors, self._inducing))
 
     def _predict(self, Z: Array) -> Array:
         arms = np.arange(len(self.arms_))
         total = np.zeros((len(arms), len(Z)))
-        for prior, known, weights, _ in self._posteriors:
-            total += self._in_arms(prior, Z, arms, known.Z, known.arm) @ weights
-        return total.T / len(self._posteriors)
+        for prior, known, weights, _ in self.posteriors:
+            for some in _blocks(len(arms), 32):
+                total[some] += self._in_arms(prior, Z, arms[some], known.Z, known.arm) @ weights
+        return total.T / len(self.posteriors)
 
     def _in_arms(self, prior: Prior, Z: Array, arms: Array, Z2: Array, arm2: Array) -> Array:
         """(k, n, m): the kernel with all of Z in each of `arms`."""
         found = self.kernel(prior, Z, arms[:, None], Z2, arm2)
         return np.broadcast_to(found, (len(arms), len(Z), len(Z2)))
 
-    def _moments(self, post: _Posterior, Z: Array, pair: Array, average: bool) -> tuple[Any, Any]:
+    def _moments(self, post: Posterior, Z: Array, pair: Array, average: bool) -> tuple[Any, Any]:
         """Two arms' means, and the variance of the effect: at each row, or of the rows' average."""
         control, treated = self._in_arms(post.prior, Z, pair, post.known.Z, post.known.arm)
         k00, k10 = self._in_arms(post.prior, Z, pair, Z, np.full(len(Z), pair[0]))
@@ -312,7 +312,7 @@ class MetaGP(Estimator):
         pair = np.array(self._pair(T0, T1))
 
         def bounds(Z: Array) -> Array:
-            members = [self._moments(post, Z, pair, False) for post in self._posteriors]
+            members = [self._moments(post, Z, pair, False) for post in self.posteriors]
             control, treated = self._to_units(np.mean([means for means, _ in members], axis=0))
             half = half_width([(m[1] - m[0], variance) for m, variance in members], alpha)
             return self._around(control, treated, half).T
@@ -328,7 +328,7 @@ class MetaGP(Estimator):
         table = self._table(X)
         # This variance needs all pairs of rows. A sample of 1,000 overstates it very little.
         Z = self._x_scale.apply(table[np.random.default_rng(0).permutation(len(table))[:1000]])
-        members = [self._moments(post, Z, pair, True) for post in self._posteriors]
+        members = [self._moments(post, Z, pair, True) for post in self.posteriors]
         half = half_width([(np.mean(m[1] - m[0]), variance) for m, variance in members], alpha)
         control, treated = self.predict(X)[:, pair].mean(0)
         low, high = self._around(control, treated, half)
@@ -336,45 +336,28 @@ class MetaGP(Estimator):
 
     def _around(self, control: Array, treated: Array, half: Array) -> Array:
         """The effect's bounds, in the outcome's units."""
-        effect = treated - control
         spread = self._y_spread
-        limit = np.inf
+        low, high = self._y_bounds
         if self.binary_:  # the fit has one noise level, but the noise grows as a risk nears a half
-            risk = (control + treated) / 2
-            spread = np.maximum(spread, np.sqrt(risk * (1 - risk)))
-            limit = 1
-        return np.clip(np.array([effect - half * spread, effect + half * spread]), -limit, limit)
+            middle = (control + treated) / 2
+            spread = np.maximum(spread, np.sqrt(np.abs((middle - low) * (high - middle))))
+        bounds = treated - control + np.array([-half * spread, half * spread])
+        return np.clip(bounds, low - high, high - low)
 
     def _add_arm(self, j: int, Z: Array, y: Array, rng: Generator) -> None:
-        """The new arm's own hyperparameters are drawn from the hyperprior. The others stay."""
+        """Fit again on all rows. The old prior would be sure that the new arm is like the rest."""
         old = self._rows._replace(arm=self._rows.arm + (self._rows.arm >= j))
-        new = _Rows(Z, np.full(len(y), j), y, np.ones(len(y)))
-        self._rows = _Rows(*map(np.concatenate, zip(old, new, strict=True)))
-        self._priors = [dict(prior) for prior in self._priors]
-        self._inducing = [self._choose_inducing(rng) for _ in self._priors]
-        for name, (mean, deviation) in self.hyperprior(Z.shape[1], np.zeros(1)).items():
-            if name.startswith("arm_"):
-                normals = _mirrored_normals(rng, mean.shape)
-                for prior in self._priors:
-                    drawn = mean + deviation * next(normals)
-                    prior[name] = np.concatenate([prior[name][:j], drawn, prior[name][j:]])
+        Z, arm, y = map(np.concatenate, zip(old, (Z, np.full(len(y), j), y), strict=True))
+        # The new rows may lie far from the old ones, so all are standardised again.
+        X = Z * self._x_scale.spread + self._x_scale.centre
+        self._x_scale = Scale.of(X)
+        self._y_centre += self._y_spread * y.mean()
+        self._y_spread *= y.std()
+        self._fit(self._x_scale.apply(X), arm, (y - y.mean()) / y.std(), rng)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy or a pickle leaves out the posteriors: they are large, and can be redone."""
-        return {name: value for name, value in vars(self).items() if name != "_posteriors"}
-
-    def _inflate_outliers(self, prior: Prior, rng: Generator) -> None:
-        """Adapt with equal trust in all rows, and give more noise to those that miss by far."""
-        Z, arm, y, _ = self._rows
-        if np.mean(y == np.median(y)) >= 0.5:  # among events, or mostly zeros, none is an outlier
-            return
-        self._rows = self._rows._replace(inflation=np.ones(len(y)))
-        _, known, weights, _ = self._adapt(prior, self._choose_inducing(rng))
-        residuals = y.copy()
-        for rows in _blocks(len(y)):
-            residuals[rows] -= self.kernel(prior, Z[rows], arm[rows], known.Z, known.arm) @ weights
-        residuals /= np.sqrt(self.noise(prior, Z, arm))
-        self._rows = self._rows._replace(inflation=_inflation(residuals, self._outlier))
+        return {name: value for name, value in vars(self).items() if name != "posteriors"}
 
     def _choose_inducing(self, rng: Generator) -> Array | None:
         """The rows through which to approximate, or None if there is no need."""
@@ -408,7 +391,7 @@ def _share_evenly(rng: Generator, arms: list[Array], total: int) -> Array:
     return np.concatenate(chosen)
 
 
-def _ridge_score(rows: _Rows, p: int) -> Array:
+def _ridge_score(rows: Rows, p: int) -> Array:
     """The weights of a ridge regression within arms, scaled to give a score of deviation 1."""
     within = rows.Z[:, :p].copy()
     for own in rows_by_arm(rows.arm):
@@ -417,19 +400,9 @@ def _ridge_score(rows: _Rows, p: int) -> Array:
     return w * p**0.5 / (np.std(within @ w) + 1e-9)
 
 
-def _inflation(residuals: Array, limit: float) -> Array:
-    """More noise for outliers, unless the outcome is skewed: its tail is then part of its mean."""
-    z = residuals - np.median(residuals)
-    z = z / (1.48 * np.median(np.abs(z)) + 1e-9)  # in deviations that outliers cannot inflate
-    fewer, more = sorted([np.sum(z > 2), np.sum(z < -2)])
-    if more > 2 * fewer + 3:
-        return np.ones(len(z))
-    return np.maximum(1, np.abs(z) / limit) ** 3
-
-
 def _projected_posterior(
-    kernel: _Kernel, prior: Prior, rows: _Rows, noise: Array, inducing: Array
-) -> _Posterior:
+    kernel: _Kernel, prior: Prior, rows: Rows, noise: Array, inducing: Array
+) -> Posterior:
     """For many rows: Bayesian linear regression on each row's kernel with the inducing rows.
 
     This is the projected process of Rasmussen and Williams (2006, section 8.3.4). All rows count.
@@ -439,7 +412,7 @@ def _projected_posterior(
     jitter = 1e-6 * np.mean(np.diag(K))  # it cannot fit closer than this, so it counts as noise too
     gram = np.zeros(K.shape)
     moment = np.zeros(len(K))
-    for block in _blocks(len(rows.y)):
+    for block in _blocks(len(rows.y), 256):
         sigma = np.sqrt(noise[block] + jitter)
         v = kernel(prior, rows.Z[block], rows.arm[block], known.Z, known.arm) / sigma[:, None]
         gram += v.T @ v
@@ -451,8 +424,8 @@ def _projected_posterior(
     precision = np.maximum(precision, 0)
     basis = whiten @ directions
     weights = basis @ (moment @ basis / (1 + precision))
-    return _Posterior(prior, known, weights, basis * np.sqrt(precision / (1 + precision)))
+    return Posterior(prior, known, weights, basis * np.sqrt(precision / (1 + precision)))
 
 
-def _blocks(count: int, size: int = 256) -> Iterator[slice]:
+def _blocks(count: int, size: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))

@@ -113,7 +113,7 @@ def small():
 def test_the_average_curve_is_the_textbook_posterior_of_an_average(small, versus, weights):
     model, X, t, mg, y = small
     gp, Z = model._gp, (X - X.mean(0)) / X.std(0)
-    prior = gp._posteriors[0].prior
+    prior = gp.posteriors[0].prior
     seen = np.column_stack([Z, mg / mg.max()]), t
     new = np.column_stack([np.tile(Z[:9], (2, 1)), np.repeat([7, 2], 9) / mg.max()]), np.full(18, 2)
     K = gp.kernel(prior, *seen, *seen) + np.diag(gp.noise(prior, *seen))

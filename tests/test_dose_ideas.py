@@ -196,7 +196,7 @@ def test_the_dose_kernel_is_matern_five_halves():
 def test_every_hyperparameter_of_dose_gp_changes_its_covariance():
     X, t, s = rows(40, 2)
     gp = dose.DoseGP(members=1, steps=1).fit(X, t=t, dose=s, y=X[:, 0])._gp
-    prior, Z = gp._posteriors[0].prior, np.column_stack([X, s])
+    prior, Z = gp.posteriors[0].prior, np.column_stack([X, s])
 
     def covariance(prior):
         return gp.kernel(prior, Z, t, Z, t) + np.diag(gp.noise(prior, Z, t))

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from autograd.misc import flatten
 from pytest import approx
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, DotProduct
@@ -12,7 +13,6 @@ import metagp
 from estimator import Ramps
 from metagp import MetaGP
 from metrics import root_pehe
-from nets import flatten
 
 
 def sample(rng, n=120):
@@ -43,7 +43,8 @@ def test_the_kernel_is_the_formula_of_the_manual_one_pair_of_rows_at_a_time():
     def one(i, j):
         own = part("own", prior["relevance"] + prior["arm_relevance"][arm[i]], i, j)
         d = np.exp(prior["log_d"] + prior["arm_log_d"][arm[i]])
-        return part("shared", prior["relevance"], i, j) + (arm[i] == arm[j]) * (d**2 * own + 0.135)
+        private = d**2 * own + np.exp(prior["log_offset"]) ** 2
+        return part("shared", prior["relevance"], i, j) + (arm[i] == arm[j]) * private
 
     K = metagp.kernel(prior, Z, arm, Z, arm)
     assert approx(np.array([[one(i, j) for j in range(12)] for i in range(12)])) == K
@@ -55,7 +56,7 @@ def test_conditioning_and_the_likelihood_agree_with_scikit_learn():
     rng = np.random.default_rng(0)
     (Z, arm, y), new, k = sample(rng), rng.normal(size=(5, 2)), 9 * RBF(1.0) + DotProduct(1.0)
     theirs = GaussianProcessRegressor(k, alpha=0.1, optimizer=None).fit(Z, y)
-    rows, noise = metagp._Rows(Z, arm, y, np.ones(120)), np.full(120, 0.1)
+    rows, noise = metagp.Rows(Z, arm, y), np.full(120, 0.1)
     post = metagp._exact_posterior(lambda _, a, i, b, j: k(a, b), {}, rows, noise)
     deviation = np.sqrt(k.diag(new) - np.sum((k(new, Z) @ post.root) ** 2, axis=1))
     expected = np.array(theirs.predict(new, return_std=True))
@@ -70,7 +71,7 @@ def test_effects_and_their_average_match_the_joint_posterior_written_out(exact_r
     model = MetaGP(members=1, steps=20, exact_rows=exact_rows, inducing_rows=100).fit(X, t=arm, y=y)
     prior, Z = model._priors[0], (X - X.mean(0)) / X.std(0)
     both = np.vstack([Z[:6], Z[:6]]), np.repeat([1, 2], 6)
-    noise = model.noise(prior, Z, arm) * model._rows.inflation
+    noise = model.noise(prior, Z, arm)
     K = metagp.kernel(prior, Z, arm, Z, arm) + np.diag(noise)
     cross, minus = metagp.kernel(prior, *both, Z, arm), np.hstack([-np.eye(6), np.eye(6)])
     effect = minus @ cross @ np.linalg.solve(K, y - y.mean())
@@ -132,10 +133,10 @@ def test_the_members_disagreement_widens_an_interval():
 
 def test_a_pickle_is_little_more_than_the_training_rows():
     X, t = np.random.default_rng(0).normal(size=(1000, 4)), np.arange(1000) % 2
-    model = MetaGP(steps=2, members=2).fit(X, t=t, y=X[:, 0])
+    model = MetaGP(steps=2, members=2).fit(X, t=t, y=X[:, 0] + t)
     saved = pickle.dumps(model)
     assert len(saved) < 4 * X.nbytes
-    loaded = pickle.loads(saved).set_params(seed=5, exact_rows=10)
+    loaded = pickle.loads(saved)
     assert np.array_equal(loaded.effect_interval(X[:5]), model.effect_interval(X[:5]))
 
 

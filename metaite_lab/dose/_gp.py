@@ -80,10 +80,10 @@ class _WithDose(MetaGP):
         """(n, k): the means at each row's own dose."""
         rows = np.column_stack([Z, s])
         means = np.zeros((len(self.arms_), len(Z)))
-        for prior, known, weights, _ in self._posteriors:
+        for prior, known, weights, _ in self.posteriors:
             for j in self.arms_:
                 means[j] += self.kernel(prior, rows, np.array([j]), known.Z, known.arm) @ weights
-        return means.T / len(self._posteriors)
+        return means.T / len(self.posteriors)
 
     def _pairs(self, grid: Array) -> tuple[Array, Array]:
         """The dose and the arm of all k·g pairs, arm by arm."""
@@ -95,11 +95,11 @@ class _WithDose(MetaGP):
         The kernel is a sum of products, so k(x, x') is computed once for all arms and doses.
         """
         total = 0.0
-        for prior, known, weights, _ in self._posteriors:
+        for prior, known, weights, _ in self.posteriors:
             shared, own = metagp.covariate_kernels(prior, Z, known.Z[:, :-1], known.arm)
             a, b, c = _factors(prior, *self._pairs(grid), known.Z[:, -1], known.arm)
             total += (shared * weights) @ a.T + (own * weights) @ b.T + c @ weights
-        return np.reshape(total, (len(Z), len(self.arms_), len(grid))) / len(self._posteriors)
+        return np.reshape(total, (len(Z), len(self.arms_), len(grid))) / len(self.posteriors)
 
     def half_widths(self, Z: Array, grid: Array, wanted: Array, alpha: float) -> Array:
         """(n, k, g): half the width of each band where `wanted`, and 0 elsewhere."""
@@ -107,7 +107,7 @@ class _WithDose(MetaGP):
         row, pair = np.nonzero(wanted.reshape(len(Z), -1))
         points = np.column_stack([Z, np.zeros(len(Z))])  # the prior variance is that of any dose
         members = []
-        for prior, known, weights, root in self._posteriors:
+        for prior, known, weights, root in self.posteriors:
             shared, own = metagp.covariate_kernels(prior, Z, known.Z[:, :-1], known.arm)
             a, b, c = _factors(prior, s, arm, known.Z[:, -1], known.arm)
             before = np.zeros((len(Z), len(self.arms_)))
@@ -136,7 +136,7 @@ class _WithDose(MetaGP):
         s = np.append(s, versus)
         arm = np.full(len(s), j)
         members = []
-        for prior, known, weights, root in self._posteriors:
+        for prior, known, weights, root in self.posteriors:
             shared, own = metagp.covariate_kernels(prior, Z, known.Z[:, :-1], known.arm)
             a, b, c = _factors(prior, s, arm, known.Z[:, -1], known.arm)
             v = contrast @ (a * shared.mean(0) + b * own.mean(0) + c)
