@@ -82,6 +82,9 @@ def cross_fit(
         seen = fold != f
         fitted = model.clone().fit(table[seen], t=arms[arm[seen]], y=outcome[seen])
         mu[~seen] = fitted.predict(table[~seen])[:, position]
+    # The scores correct any μ, but at a price in noise. One typing error in X can send a model's
+    # prediction far beyond all outcomes, so it is held back. The outcomes count in full.
+    mu = np.clip(mu, outcome.min() - np.ptp(outcome), outcome.max() + np.ptp(outcome))
 
     return CrossFit(
         arms=arms,

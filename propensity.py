@@ -1,8 +1,8 @@
 """The chance eⱼ(x) that a row gets arm j, and overlap: whether that chance is enough to judge by.
 
 The chances come from a logistic regression. A line cannot say that the young and the old are
-treated, or those over a limit on a risk score. So two searches give the regression more columns:
-one learns sums of covariates, and one adds bends and products.
+treated, or those over a limit on a risk score. So a search adds columns to the regression: bends
+and products of the covariates, and steps in a weighted sum of them, whose weights it learns.
 Copy this file with estimator.py and nets.py.
 """
 
@@ -96,11 +96,11 @@ class Propensity:
         self.arm = arm
         some = rng.permutation(len(y))[:20_000]  # enough to find the columns that matter
         outcome = np.clip(steady_scale(y[:, None]).apply(y[some, None]), -FAR, FAR)
-        self.sums, self.terms = _choose_columns(self.Z[some], arm[some], outcome, cluster[some])
+        self.added = _choose_columns(self.Z[some], arm[some], outcome, cluster[some])
 
         # Lower the penalty until unseen rows are predicted worse, and keep that last one. The
         # penalty that predicts best shrinks the confounders' slopes, which leaves bias in effects.
-        design = _design(self.Z, self.sums, self.terms)
+        design = _design(self.Z, self.added)
         e = self.out_of_fold = np.empty((len(arm), arm.max() + 1))
         previous = np.inf
         for self.penalty in 4.0 ** np.arange(5, -2, -1):
@@ -115,7 +115,7 @@ class Propensity:
         """(m, k): the chances of new rows, from a fit to all rows."""
         n = len(self.Z)
         Z = np.vstack([self.Z, np.clip(self.scale.apply(X), -FAR, FAR)])
-        design = _design(Z, self.sums, self.terms, fitted=n)
+        design = _design(Z, self.added, fitted=n)
         return fit_propensity(design[:n], self.arm, self.penalty)(design[n:])
 
 
@@ -147,22 +147,23 @@ def overlap_cutoffs(e: Array, arm: Array, cluster: Array) -> Array:
     return cutoffs
 
 
-# The regression's columns
+# The regression's columns. An added one is a term, or a sum: weights for the columns before it.
 
 
-def _design(Z: Array, sums: list[Array], terms: list[Term], fitted: int | None = None) -> Array:
-    """A line for each covariate, and the terms. Rows after the first `fitted` are new ones."""
+def _extended(Z: Array, added: list[Term | Array], fitted: int | None = None) -> Array:
+    """Z, its squares, which let a sum curve, and the added columns. Rows past `fitted` are new."""
+    Z = np.column_stack([Z, (Z**2 - 1) / 2])
+    for new in added:
+        column = _heights(Z, new, fitted).prod(1) if isinstance(new, list) else Z @ new
+        Z = np.column_stack([Z, column])
+    return Z
+
+
+def _design(Z: Array, added: list[Term | Array], fitted: int | None = None) -> Array:
+    """The terms have beaten chance, so they are enlarged, and the penalty holds them back less."""
     lines = np.clip(Z, -2.5, 2.5)  # one that went on into a long tail would end in huge weights
-    table = _with_sums(Z, sums)
-    return np.column_stack([lines, *(_heights(table, term, fitted).prod(1) for term in terms)])
-
-
-def _with_sums(Z: Array, sums: list[Array]) -> Array:
-    return np.column_stack([Z, *(_and_squares(Z) @ weights for weights in sums)])
-
-
-def _and_squares(Z: Array) -> Array:
-    return np.column_stack([Z, (Z**2 - 1) / 2])
+    terms = [2 * Z.shape[1] + i for i, new in enumerate(added) if isinstance(new, list)]
+    return np.column_stack([lines, 4 * _extended(Z, added, fitted)[:, terms]])
 
 
 def _heights(table: Array, ramps: Sequence[Ramp], fitted: int | None = None) -> Array:
@@ -172,33 +173,71 @@ def _heights(table: Array, ramps: Sequence[Ramp], fitted: int | None = None) -> 
     return (heights - heights[:fitted].mean(0)) / (heights[:fitted].std(0) + 1e-9)
 
 
-def _choose_columns(
-    Z: Array, arm: Array, y: Array, cluster: Array
-) -> tuple[list[Array], list[Term]]:
-    """Add one term at a time, as in Friedman's MARS, while the best does better than chance.
+def _choose_columns(Z: Array, arm: Array, y: Array, cluster: Array) -> list[Term | Array]:
+    """Add the best term or sum, as in Friedman's MARS, for as long as it does better than chance.
 
-    A term is rated by what it explains of the arm and of the outcome. One that is left out is then
+    Each is rated by what it explains of the arm and of the outcome. One that is left out is then
     weak on both, and so makes little bias (Belloni, Chernozhukov and Hansen 2014).
     """
-    sums: list[Array] = []
-    terms: list[Term] = []
+    added: list[Term | Array] = []
     ramps, parents = _first_guesses(Z)
-    while ramps and len(terms) < 20:
-        table = _with_sums(Z, sums)
-        search = _Search(table, _design(Z, sums, terms), arm, y, cluster)
+    while ramps and len(added) < 20:
+        search = _Search(_extended(Z, added), _design(Z, added), arm, y, cluster)
         # The new term is a parent times a ramp. A term that was found can be a parent too.
-        tried = parents + [term for term in terms if len(term) < 3]
+        tried = parents + [term for term in added if isinstance(term, list) and len(term) < 3]
         rating, term = max(search.best(parent, ramps) for parent in search.shortlist(tried, ramps))
-        # Chance gives the best of many guesses a z² near 2·log(guesses). The first term must beat
+        sums = [_learn_sum(search, *start) for start in search.starts(Z)]
+        sum_rating, weights, steps = max(sums, key=lambda found: found[0])
+        # Chance gives the best of many guesses a z² near 2·log(guesses). The first column must beat
         # 20 times as many, so that a trial keeps none.
-        guesses = len(tried) * len(ramps) * (arm.max() + 1) * (1 if terms else 20)
+        guesses = len(tried) * len(ramps) * (arm.max() + 1) * (1 if added else 20)
         too_small = np.sqrt(np.bincount(arm).min() / 2)  # to move an average by much of its error
-        if rating < max(2 * np.log(guesses), too_small):
+        if max(rating, sum_rating) < max(2 * np.log(guesses), too_small):
             break
         for _ in range(2 * len(term)):  # move the ends of each ramp in turn
-            _, term = search.best(term[1:], _moved(table, term[0]))
-        terms.append(term)
-    return sums, terms
+            rating, term = search.best(term[1:], _moved(search.table, term[0]))
+        if rating > sum_rating:
+            added.append(term)
+        else:
+            c = len(weights)  # the sum's place in the table
+            added += [weights, *([(c, low, high)] for low, high in steps)]
+            ramps += [(c, *ends) for ends in pairwise(_knots(search.table @ weights))]
+    return added
+
+
+def _learn_sum(search: "_Search", start: Array, borders: Array) -> tuple[float, Array, Array]:
+    """Learn the weights w of a sum s, and the borders b of soft steps, tanh(sharpness·(s - b)).
+
+    Soft steps feel a border from afar and sharp ones place it well, so the sharpness rises as
+    Gauss-Newton moves w and b. Returns the best round's rating, w, and each step's ends.
+    """
+    used = np.argsort(-np.abs(start))[:40]
+    Z, w, b = search.table[:, used], start[used], borders * search.table.dot(start).std()
+    best: tuple[Any, ...] = (-np.inf,)
+    for sharpness in np.geomspace(2, max(10, len(Z) / 30), 16):
+        spread = (Z @ w).std() + 1e-12
+        w, b = w / spread, b / spread
+        steps = np.tanh(sharpness * ((Z @ w)[:, None] - b))
+        new = search.unexplained(steps)
+        slopes = np.linalg.solve(new.T @ new + 1e-3 * np.eye(len(b)), new.T @ search.targets)
+        # The steps are fitted to that blend of the arms and the outcome which they explain best.
+        explained, blends = np.linalg.eigh(search.targets.T @ new @ slopes)
+        heights = slopes @ blends[:, -1]
+        cost = 4 * np.sum(w**2 / (w**2 + 0.003))  # each weight that is not near 0 fits some noise
+        if explained[-1] - cost > best[0]:
+            best = explained[-1] - cost, cost, steps @ heights, w, b, sharpness
+
+        errors = search.targets @ blends[:, -1] - new @ heights
+        rise = sharpness * (1 - steps**2) * heights
+        J = np.column_stack([rise.sum(1, keepdims=True) * Z, -rise])  # ∂(fit)/∂w, ∂(fit)/∂b
+        # A penalty that is steep near 0 turns idle weights off, ever more so as the steps sharpen.
+        ridge = np.r_[2 / (w**2 + 0.05 / sharpness**1.5), np.ones(len(b))]
+        pull = J.T @ errors - ridge * np.r_[w, 0 * b]
+        move = np.linalg.solve(J.T @ J + np.diag(ridge), pull)
+        w, b = w + move[: len(w)], b + move[len(w) :]
+    _, cost, shape, w, b, sharpness = best
+    weights = np.bincount(used, w, minlength=len(start))
+    return search.rate(shape[:, None])[0] - cost, weights, b[:, None] + np.r_[-1.2, 1.2] / sharpness
 
 
 def _first_guesses(Z: Array) -> tuple[list[Ramp], list[Term]]:
@@ -208,7 +247,7 @@ def _first_guesses(Z: Array) -> tuple[list[Ramp], list[Term]]:
     # A column with one value in nearly all rows, such as one school of 80, is too thin to bend.
     common = np.ptp(np.percentile(Z, [3, 97], axis=0), axis=0) > 0
     for c in np.flatnonzero(common).tolist():
-        knots = _knots(Z[:, c], [0, 3, 10, 30, 50, 70, 90, 97, 100])
+        knots = _knots(Z[:, c])
         tail = len(knots) // 4
         wide.append((c, knots[tail], knots[-1 - tail]))
         narrow += [(c, low, high) for low, high in pairwise(knots)]
@@ -228,7 +267,9 @@ def _moved(table: Array, ramp: Ramp) -> list[Ramp]:
     return [(c, start, end) for start, end in ends]
 
 
-def _knots(column: Array, percents: Sequence[int]) -> list[float]:
+def _knots(
+    column: Array, percents: Sequence[int] = (0, 3, 10, 30, 50, 70, 90, 97, 100)
+) -> list[float]:
     return np.unique(np.percentile(column, percents, method="lower")).tolist()
 
 
@@ -245,8 +286,12 @@ class _Search:
         surprises = self.unexplained(given - fit_propensity(design, arm, 1.0)(design))
         # The arm's own effect is taken out of y, or a term would be rated for it twice.
         effects = np.linalg.lstsq(self.unexplained(given), self.unexplained(y), rcond=1e-8)[0]
-        residuals = self.unexplained(y - given @ effects)
-        self.left = np.column_stack([surprises, residuals]).T  # (k + 1, n)
+        untreated = y - given @ effects
+        self.left = np.column_stack([surprises, self.unexplained(untreated)]).T  # (k + 1, n)
+        # In units of their noise. An arm counts for less, since one arm's gain is another's loss.
+        units = np.r_[np.full(given.shape[1], 2**0.5), 1] * self.left.std(1) + 1e-6
+        self.targets = self.left.T / units
+        self.whole = np.column_stack([given, untreated]) / units  # with what the design explains
         # Halfway between a row's own variance and the mean one: a rare arm fools either alone.
         self.noise = (self.left**2 + self.left.var(1, keepdims=True)) / 2 + 1e-20
 
@@ -257,6 +302,17 @@ class _Search:
         """z² of the arm that a term explains best, plus that of the outcome, within a limit."""
         of_arm = z2[:-1].max(0)
         return of_arm + np.minimum(z2[-1], 2 * of_arm)  # what moves no arm confounds nothing
+
+    def starts(self, Z: Array) -> list[tuple[Array, Array]]:
+        """Weights and borders: the direction in which the targets rise most, and bend most."""
+        table = self.table
+        gram = table.T @ table + len(table) / 100 * np.eye(table.shape[1])
+        slopes = np.linalg.solve(gram, table.T @ (self.whole - self.whole.mean(0)))
+        rising = np.linalg.svd(slopes, full_matrices=False)[0][:, 0]
+        curvatures = (Z.T * target @ Z for target in self.targets.T)  # Li's Hessian directions
+        bending = np.linalg.eigh(sum(H @ H for H in curvatures))[1][:, -1]
+        bending = np.pad(bending, (0, len(rising) - len(bending)))
+        return [(rising, np.r_[0.0]), (rising, np.r_[-1.0, 1]), (bending, np.r_[-0.7, 0.7])]
 
     def shortlist(self, parents: list[Term], ramps: list[Ramp]) -> list[Term]:
         """No parent, and the three that do best in a quick look which ignores the design."""
