@@ -7,6 +7,7 @@ import inspect
 import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from string import ascii_uppercase
 from typing import Any
 
@@ -37,6 +38,16 @@ def plain_warnings() -> None:
     """Print each warning every time, as one sentence, without the file and line that gave it."""
     warnings.simplefilter("always", UserWarning)
     warnings.showwarning = lambda message, *where, **more: print(f"Warning: {message}")
+
+
+def can_fetch(file: str) -> bool:
+    """Is that public file at hand, or can it be downloaded? If not, say how to get it."""
+    try:
+        data.fetch(file)
+    except OSError as error:
+        print(f"This part is skipped. {error}")
+        return False
+    return True
 
 
 job_training = data.load_nsw
@@ -90,6 +101,25 @@ def causal_graph(ax: Any, title: str, *arrows: tuple[str, str]) -> Any:
     for cause, effect in arrows:
         arrow(ax, places[cause], places[effect], gap=22)
     ax.set_title(title, size=11, weight="bold")
+    ax.set_axis_off()
+    return ax
+
+
+def maml_diagram(ax: Any) -> Any:
+    """One task: adapt on the support rows, be judged on the query rows, and move the start."""
+    chain = ["start θ", "adapt:\nφ = θ − α·∇loss", "adapted φ", "query loss"]
+    boxes = {(x, 0): name for x, name in enumerate(chain)}
+    boxes |= {(1, 1): "support rows", (2, 1): "one arm", (3, 1): "query rows"}
+    look = {"ha": "center", "va": "center", "bbox": {"boxstyle": "round", "fc": "0.94"}}
+    drawn = {at: ax.text(*at, name, **look) for at, name in boxes.items()}
+    paths = [[(0, 0), (1, 0), (2, 0), (3, 0)], [(2, 1), (1, 1), (1, 0)], [(2, 1), (3, 1), (3, 0)]]
+    for start, end in (pair for path in paths for pair in pairwise(path)):
+        ends = {"patchA": drawn[start], "patchB": drawn[end]}
+        ax.annotate("", end, start, arrowprops={"arrowstyle": "->", **ends})
+    colour = plots.look(1)["color"]
+    ax.plot([3, 3, 0, 0], [-0.2, -0.7, -0.7, -0.25], color=colour, marker="^", markevery=[3])
+    ax.text(1.5, -1, "meta-gradient: back through φ and the step, to θ", ha="center", color=colour)
+    ax.set(xlim=(-0.35, 3.4), ylim=(-1.1, 1.3))
     ax.set_axis_off()
     return ax
 
@@ -153,6 +183,18 @@ def lines(ax: Any, x: Array, found: Mapping[str, Array], title: str, xlabel: str
     else:
         ax.legend(frameon=False)
     return plots.label(ax, title, xlabel, y)
+
+
+def variety(ax: Any, gains: Any, arm: int, levels: Array, found: Mapping[str, Array]) -> Any:
+    """One oat variety's yields above their fields' levels, and named lines over `levels`."""
+    own = gains.t == arm
+    ax.plot(gains.X[own, 0], gains.y[own], "ko", label="adapted on")
+    level = gains.X_test[:, 0]
+    ax.plot(level, gains.truth[:, arm] - level, "kx", label="held out")
+    lines(ax, levels, found, f"Variety {arm}", "the field's level", "yield minus level")
+    ax.margins(y=0.35)
+    ax.legend(fontsize=8, ncols=2, loc="upper left")  # framed, or its markers pass for fields
+    return ax
 
 
 def _bar_look(index: int) -> dict[str, Any]:

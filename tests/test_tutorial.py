@@ -19,6 +19,7 @@ ASSIGNMENTS = {  # self-checks
     "docs/assignments/3-real-study.ipynb": 5,
 }
 FILES = {
+    "tutorial.ipynb": ["edwards.oats.csv"],
     "docs/believing.ipynb": ["nsw_mixtape.csv", "cps_mixtape.csv"],
     "docs/doses.ipynb": ["thornton_hiv.csv", "bwght.csv"],
     "docs/assignments/3-real-study.ipynb": ["ACTG175.txt"],
@@ -123,6 +124,15 @@ def test_an_untouched_assignment_runs_and_passes_nothing(root, execute, path):
 def test_a_solution_passes_every_check_and_its_answers_hold(root, execute, path):
     cells = execute([*code_cells(root / path), claims_cell(path)])
     assert sum(text.startswith("Correct.") for text in texts(cells)) == ASSIGNMENTS[path]
+
+
+def test_without_the_oats_the_tutorial_says_so_and_goes_on(root, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("METAITE_DATA", str(tmp_path))
+    imports, *cells = code_cells(root / "tutorial.ipynb")
+    on_oats = [cell for cell in cells if "_oats" in cell]
+    exec("\n".join([imports, *on_oats]), {})
+    said = capsys.readouterr().out
+    assert "skipped" in said and "edwards.oats.csv" in said and str(tmp_path) in said
 
 
 def test_a_run_with_another_seed_can_show_a_function_from_an_earlier_cell(monkeypatch):

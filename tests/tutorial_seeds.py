@@ -4,7 +4,7 @@
 
 It runs each notebook's own cells with each SEED, an assignment's with its solution filled in, and
 then tests each claim on their variables. A claim must hold for every seed, or for most if it says
-"usually". The tests check the same claims on the seed that is shown.
+"usually". The tests check the same claims on the seed that is shown. Both need the public files.
 """
 
 import argparse
@@ -42,16 +42,30 @@ TUTORIAL = {
     "7: the heads do about as well as MAML": (
         "abs(m(after[10], 'a head for each arm') / m(after[10], 'MAML') - 1) < 0.2"
     ),
+    "7: they usually follow the marker better in the drug drawn": (
+        "min(shown, key=lambda n: np.corrcoef(shown[n], one_drug(people))[0, 1]) == 'control'"
+    ),
     "8: MMD ranks the samples": "mmds['alike'] < mmds['shifted'] < mmds['split']",
-    "8: the extra terms change little": "abs(three_terms / after[10]['MAML'][0] - 1) < 0.2",
-    "9: the class usually does better": "with_aids < three_terms",
-    "10: with short steps the tasks hardly matter": (
-        "abs(m(pehes, 'same-arm tasks') / m(pehes, 'as published') - 1) < 0.1"
+    "8: the extra terms change little": (
+        "abs(m(terms, 'all three terms') / m(terms, 'query loss alone') - 1) < 0.2"
     ),
+    "9: raw News overflows": "np.isnan(loss(raw, arms_of(news)[0]))",
+    "9: MAML beats the level": "m(on_oats, 'MAML, step 1') < 0",
+    "9: one step usually beats the control at its best": (
+        "m(on_oats, 'MAML, step 1') < min(m(on_oats, n) for n in on_oats if 'control' in n)"
+    ),
+    "9: the mixed model is usually as good": (
+        "m(on_oats, 'mixed model') < m(on_oats, 'MAML, step 1') + 1"
+    ),
+    "9: ten steps are too many": "m(on_oats, 'MAML, step 10') > m(on_oats, 'MAML, step 3')",
+    "10: short steps are no better than no effect, whatever the tasks": (
+        "all(m(pehes, n) > 0.85 * m(pehes, 'ZeroEffect') for n in pehes if 'short' in n)"
+    ),
+    "10: the paper's steps move": "m(pehes, 'paper(), made small') < 0.9 * m(pehes, 'ZeroEffect')",
     "10: crossed tasks lift the curve": (
-        "m(too_high, 'longer steps') > 0.2 > 2 * abs(m(too_high, 'both'))"
+        "m(too_high, 'crossed, long steps') > 0.2 > 2 * abs(m(too_high, 'same arm, long steps'))"
     ),
-    "10: both changes are best": "min(changes, key=lambda n: m(pehes, n)) == 'both'",
+    "10: both changes are best": "min(pehes, key=lambda n: m(pehes, n)) == 'same arm, long steps'",
     "10: MAML leads on like drugs": "m(like, 'MAML') < 0.8 * m(like, 'control')",
     "10: no lead is left on unlike ones": (
         "all(m(unlike, name) > 0.9 * m(unlike, 'control') for name in unlike)"
