@@ -155,9 +155,9 @@ class CrossFit:
 
     def mean(self, arm: Any) -> Estimate:
         """The mean of Γ_arm: the mean outcome if all rows got that arm."""
-        contrast = self._single[arm_position(self.arms, arm)]
-        parts = self._parts(contrast)
-        _warn_if_thin(parts, self._lacking(contrast).mean())
+        j = arm_position(self.arms, arm)
+        parts = self._parts(self._single[j])
+        _warn_if_thin(parts, np.mean(~self.supported[:, j]))
         return _within(_estimate(parts), 0 if self.y.min() >= 0 else -np.inf, self._reach)
 
     def average(self, *, T0: Any = None, T1: Any = None, among: str = "all") -> Estimate:
@@ -239,7 +239,8 @@ class CrossFit:
         sign = 1 if maximize else -1
         recommended = self._single[(sign * self.predictions).argmax(1)]
         rivals = self._single[self.rivals]
-        _warn_if_thin([], self._lacking(recommended + rivals.sum(0)).mean())
+        needed = recommended + rivals.sum(0) > 0
+        _warn_if_thin([], np.any(needed & ~self.supported, axis=1).mean())
         noise = np.bincount(self.arm, self.residuals**2) / np.bincount(self.arm)
         gains = []
         for rival in rivals:
@@ -308,9 +309,16 @@ class CrossFit:
         return targets[among]
 
     def unsupported(self, *, T0: Any = None, T1: Any = None, among: str = "all") -> float:
-        """The share of those rows for which it rests on the model alone, for lack of overlap."""
+        """The share of those rows for which it rests on the model alone, for lack of overlap.
+
+        A strict rule leaves a sliver that only seems supported, where its border was learnt badly.
+        So "supported" rows that hold under a fifth of each arm get the verdict of "all".
+        """
         j0, j1 = self._pair(T0, T1)
         rows = self.target(T0=T0, T1=T1, among=among)
+        if among == "supported":
+            enough = any(5 * rows[self.arm == j].sum() > np.sum(self.arm == j) for j in (j0, j1))
+            return 0.0 if enough else float(1 - rows.mean())
         needed = [j0] if among == "treated" else [j0, j1]  # the treated did get T1
         return float(np.mean(~self.supported[rows][:, needed].all(1))) if rows.any() else 1.0
 
@@ -321,12 +329,12 @@ class CrossFit:
 
     def subset(self, rows: Any) -> "CrossFit":
         """The same predictions and chances, for the rows where `rows` is True."""
-        check_rows(X=self.index, rows=rows)
-        rows = np.asarray(rows)
-        if rows.dtype != bool or rows.ndim != 1:
+        mask = np.asarray(rows)
+        if mask.dtype != bool or mask.ndim != 1:
             raise ValueError("rows must hold True or False for each row.")
+        check_rows(X=self.index, rows=rows)
         by_row = ["index", "Z", "arm", "y", "cluster", "fold", "predictions", "propensities"]
-        return replace(self, **{name: getattr(self, name)[rows] for name in by_row})
+        return replace(self, **{name: getattr(self, name)[mask] for name in by_row})
 
     def chances(self, X: Any) -> Array:
         """(m, k): the propensities of new rows. Above `cutoffs`, such a row is supported."""
@@ -408,13 +416,10 @@ class CrossFit:
         unit = np.abs(self.residuals).max() + self.step + 1e-100  # lest r⁴ overflow
         size, own2, own4 = _moments(self.residuals / unit, weights, self.cluster)
         _, pooled2, pooled4 = _moments(self.residuals / unit, 1.0 * pooled, self.cluster)
-        step = self.step / unit * size * np.sum(weights**2) / weights.sum() ** 2
+        rows_in_cluster = weights.sum() ** 2 / np.sum(weights**2) / size
+        step = self.step / unit / rows_in_cluster
         jump2 = (size * own4 + pooled4 + step**4) / (size * own2 + pooled2 + step**2 + 1e-100)
         return max(jump2 - 3 * own2, 0) * unit**2
-
-    def _lacking(self, contrast: Array) -> Array:
-        """(n,): does this row almost never get an arm which the contrast counts?"""
-        return np.any((contrast != 0) & ~self.supported, axis=1)
 
     def _floored(self) -> Array:
         """e, raised so that no row weighs over √m times the usual in an arm of m rows."""
@@ -444,46 +449,35 @@ def _equal_shares(bias: Array) -> Array:
 
 
 def _strengths(Z: Array, columns: list[Any], t: Array, y: Array) -> dict[Any, float]:
-    """Each covariate's strength as a confounder, by linear fits. Columns of one name go together.
+    """The strongest covariates' strengths, by linear fits. Columns of one name count as one.
 
-    Age and the year of birth would hide each other, since neither adds anything to the other. So
-    take the covariates from the strongest down, and skip one if those before explain most of it.
+    Each is rated with the others held fixed, so age and the year of birth would hide each other.
+    Hence we go from the strongest down, and skip one if those before it explain most of it.
     """
     blocks = {name: [c for c, own in enumerate(columns) if own == name] for name in columns}
-    moments = np.cov(np.column_stack([Z, t, y / (y.std() or 1)]).T, bias=True)
-    alone = {name: _strength(moments, block, len(y)) for name, block in blocks.items()}
-    kept = []
-    left = moments
-    for name in sorted(blocks, key=alone.__getitem__, reverse=True):
-        if left.diagonal()[blocks[name]].sum() >= moments.diagonal()[blocks[name]].sum() / 2:
-            kept.append(name)
-            left = _given(left, blocks[name])
-    # In the inverse, to leave the other covariates out is to hold them fixed.
-    order = [*(c for name in kept for c in blocks[name]), -2, -1]
-    inverse = np.linalg.inv(moments[np.ix_(order, order)] + 1e-8 * np.eye(len(order)))
-    strengths = {}
-    for name in kept:
-        own = [order.index(c) for c in [*blocks[name], -2, -1]]
-        partial = np.linalg.inv(inverse[np.ix_(own, own)])
-        strengths[name] = _strength(partial, list(range(len(own) - 2)), len(y))
-    return strengths
+    table = np.column_stack([Z, t, y / (y.std() or 1)])
+    cov = np.cov(table.T) + 1e-9 * np.eye(table.shape[1])
 
+    def given(held: list[int], wanted: list[int]) -> Array:
+        """The covariances of the wanted columns, once a linear fit to the held is taken out."""
+        cross = cov[np.ix_(held, wanted)]
+        fitted = cross.T @ np.linalg.solve(cov[np.ix_(held, held)], cross)
+        return cov[np.ix_(wanted, wanted)] - fitted
 
-def _strength(moments: Array, block: list[int], n: int) -> float:
-    """The strength of a block of columns, from a table of covariances that ends in t and y."""
-    own = np.ix_([*block, -2, -1], [*block, -2, -1])
-    before = moments[own] + 1e-12 * np.eye(len(block) + 2)
-    after = _given(before, list(range(len(block))))
-    c_d = 1 - after[-2, -2] / before[-2, -2]
-    c_y = 1 - _given(after, [-2])[-1, -1] / (_given(before, [-2])[-1, -1] + 1e-100)
-    c_d, c_y = np.clip(np.array([c_d, c_y]) - len(block) / n, 0, 1)  # noise explains that much
-    return float(_equal_shares(np.sqrt(c_y * c_d / (1 - c_d))))
+    def strength(block: list[int], others: list[int]) -> float:
+        def share(held: list[int], c: int) -> float:
+            explained = 1 - given(held + block, [c]).item() / given(held, [c]).item()
+            return float(np.clip(explained - len(block) / len(y), 0, 1))  # noise explains some
 
+        c_d, c_y = share(others, -2), share([*others, -2], -1)
+        return float(_equal_shares(np.sqrt(c_y * c_d / (1 - c_d))))
 
-def _given(moments: Array, block: list[int]) -> Array:
-    """The covariances that are left once a linear fit to these columns is taken out."""
-    inverse = np.linalg.pinv(moments[np.ix_(block, block)], rcond=1e-10, hermitian=True)
-    return moments - moments[:, block] @ inverse @ moments[block]
+    kept: list[int] = []
+    for block in sorted(blocks.values(), key=lambda block: -round(strength(block, []), 6))[:100]:
+        if given(kept, block).trace() > given([], block).trace() / 2:
+            kept += block
+    rated = {name: block for name, block in blocks.items() if block[0] in kept}
+    return {name: strength(b, [c for c in kept if c not in b]) for name, b in rated.items()}
 
 
 # Intervals

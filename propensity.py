@@ -8,7 +8,7 @@ Copy this file with estimator.py and nets.py.
 
 from collections.abc import Callable, Sequence
 from itertools import combinations, pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -152,11 +152,11 @@ def overlap_cutoffs(e: Array, arm: Array, cluster: Array) -> Array:
 
 def _extended(Z: Array, added: list[Term | Array], fitted: int | None = None) -> Array:
     """Z, its squares, which let a sum curve, and the added columns. Rows past `fitted` are new."""
-    Z = np.column_stack([Z, (Z**2 - 1) / 2])
-    for new in added:
-        column = _heights(Z, new, fitted).prod(1) if isinstance(new, list) else Z @ new
-        Z = np.column_stack([Z, column])
-    return Z
+    table = np.column_stack([Z, (Z**2 - 1) / 2, np.zeros((len(Z), len(added)))])
+    for c, new in enumerate(added, start=2 * Z.shape[1]):
+        is_term = isinstance(new, list)
+        table[:, c] = _heights(table, new, fitted).prod(1) if is_term else table[:, :c] @ new
+    return table
 
 
 def _design(Z: Array, added: list[Term | Array], fitted: int | None = None) -> Array:
@@ -211,11 +211,11 @@ def _learn_sum(search: "_Search", start: Array, borders: Array) -> tuple[float, 
     Soft steps feel a border from afar and sharp ones place it well, so the sharpness rises as
     Gauss-Newton moves w and b. Returns the best round's rating, w, and each step's ends.
     """
-    used = np.argsort(-np.abs(start))[:40]
+    used = np.argsort(-np.abs(start))[:40]  # the columns that the start favours
     Z, w, b = search.table[:, used], start[used], borders * search.table.dot(start).std()
     best: tuple[Any, ...] = (-np.inf,)
     for sharpness in np.geomspace(2, max(10, len(Z) / 30), 16):
-        spread = (Z @ w).std() + 1e-12
+        spread = max((Z @ w).std(), 1e-3)
         w, b = w / spread, b / spread
         steps = np.tanh(sharpness * ((Z @ w)[:, None] - b))
         new = search.unexplained(steps)
@@ -233,7 +233,7 @@ def _learn_sum(search: "_Search", start: Array, borders: Array) -> tuple[float, 
         # A penalty that is steep near 0 turns idle weights off, ever more so as the steps sharpen.
         ridge = np.r_[2 / (w**2 + 0.05 / sharpness**1.5), np.ones(len(b))]
         pull = J.T @ errors - ridge * np.r_[w, 0 * b]
-        move = np.linalg.solve(J.T @ J + np.diag(ridge), pull)
+        move = np.linalg.solve(J.T @ J + np.diag(ridge + 1e-6), pull)
         w, b = w + move[: len(w)], b + move[len(w) :]
     _, cost, shape, w, b, sharpness = best
     weights = np.bincount(used, w, minlength=len(start))
