@@ -378,9 +378,9 @@ def _check_columns(table: Array, names: list[Any], arm: Array, y: Array) -> None
     """Refuse a column that is y, or that is t in any coding. It would soak up the effect."""
     first_of_arm = np.unique(arm, return_index=True)[1][arm]
     for name, column in zip(names or range(table.shape[1]), table.T, strict=True):
-        for given, values in [("y", y), ("t", column[first_of_arm])]:
+        for fault, values in [("equals y", y), ("depends on t alone", column[first_of_arm])]:
             if np.array_equal(column, values) and column.min() < column.max():
-                raise ValueError(f"Column {name!r} of X repeats {given}. Leave it out of X.")
+                raise ValueError(f"Column {name!r} of X {fault}. Leave it out of X.")
 
 
 def _own_order(t: Any) -> list[Any]:

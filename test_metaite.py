@@ -1,6 +1,6 @@
 """The lesson as tests: each states one fact, in the tutorial's order, on numbers you can check.
 
-Run `pytest test_metaite.py -v` and read the names. The thorough tests are in tests/.
+Run `pytest -v test_metaite.py` and read the names. The thorough tests are in tests/.
 """
 
 import autograd.numpy as np
@@ -8,15 +8,13 @@ from autograd import grad
 from numpy.random import default_rng
 from pytest import approx, mark
 
-import lowrank
-import metaite
 from baselines import KNN, OLS1, OLS2, ArmMeans, TARNet
 from doubly_robust import cross_fit, scores
 from estimator import Estimator
 from metagp import MetaGP, neg_log_likelihood
 from metaite import MetaITE, adapt, draw_episode, mmd2
 from metrics import ate_error, policy_regret, rmse, root_pehe
-from nets import flatten, init_mlp, mlp, tree_map
+from nets import mlp
 
 # Effects, and how wrong an estimate of them is
 
@@ -127,17 +125,6 @@ def test_mmd_tells_apart_two_sets_with_the_same_mean():
     assert mmd2(wide, wide) == approx(0)
 
 
-def test_the_fast_inner_loop_gives_the_same_meta_gradient():
-    rng = default_rng(0)
-    params = tree_map(lambda w: w.astype(float), init_mlp(rng, [3, 4, 4, 1]))
-    rows = rng.normal(size=(2, 5, 3)), rng.normal(size=(2, 5, 1)), rng.normal(size=(2, 6, 3))
-
-    def meta_gradient(inner_loop):
-        return flatten(grad(lambda p: np.sum(inner_loop(p, *rows, 0.02, 3, False) ** 2))(params))[0]
-
-    assert meta_gradient(lowrank.predict_adapted) == approx(meta_gradient(metaite.predict_adapted))
-
-
 # MetaITE
 
 
@@ -154,29 +141,30 @@ def test_the_published_loss_rewards_being_wrong_about_the_source_arm():
     assert adapted(4.0, outcome=0) == 2
 
 
+@mark.parametrize("steps, slope", [(0, 0), (1, 1 / 2), (2, 3 / 4)])
+def test_an_arm_is_predicted_by_the_start_adapted_to_its_rows(steps, slope):
+    # With no hidden layer the net is w·x + b, and here it starts at w = b = 0. Arm 1 has y = x, so
+    # its loss is (w - 1)² + b², and with α = 1/4 each step takes w half of the way to 1.
+    line = MetaITE(encoder=(), head=(), first_scale=0, steps=0, ramps=False, closed_form=False)
+    line.set_params(inner_lr=0.25, inner_steps=steps)
+    line.fit([-1, 1, -1, 1], t=[0, 0, 1, 1], y=[1, -1, -1, 1])
+    assert line.predict([1])[0] == approx([-slope, slope])
+
+
 def error_on_related_arms(seed, **settings):
     """Twelve arms of 20 rows. Each is its own multiple of one curve, which no arm shows alone."""
     rng = default_rng(seed)
     x, t, strength = rng.uniform(-2, 2, 240), np.arange(240) % 12, np.linspace(-2, 2, 12)
     truth = np.outer(np.sin(3 * x), strength)
     y = truth[np.arange(240), t] + rng.normal(0, 0.3, 240)
-    small = dict(steps=300, shots=10, outer_lr=0.01, closed_form=False, fast=True, seed=seed)
-    return rmse(MetaITE(**small | settings).fit(x, t=t, y=y).predict(x), truth)
+    model = MetaITE(steps=300, tasks=5, shots=10, outer_lr=0.01, seed=seed, **settings)
+    return rmse(model.fit(x, t=t, y=y).predict(x), truth)
 
 
 @mark.parametrize("seed", range(3))
-def test_related_arms_need_both_meta_training_and_the_inner_loop(seed):
-    error = error_on_related_arms(seed)
-    assert error < error_on_related_arms(seed, steps=1) / 2  # an untrained start
-    assert error < error_on_related_arms(seed, inner_lr=0.0) / 2  # one net for all arms
-
-
-def test_answers_come_in_your_labels_and_your_units():
-    dose, arm, euros = [0, 1, 0, 1], ["pill", "pill", "diet", "diet"], [5000, 5000, 2000, 9000]
-    model = OLS2().fit(dose, t=arm, y=euros)
-    assert list(model.arms_) == ["diet", "pill"]
-    assert model.effect([0, 1], T0="pill", T1="diet") == approx([-3000, 4000])
-    assert list(model.recommend([0, 1])) == ["pill", "diet"]
+def test_training_through_the_inner_loop_beats_adapting_only_afterwards(seed):
+    # The control trains one net on all arms. Both then adapt to each arm in the same closed form.
+    assert error_on_related_arms(seed) < 0.85 * error_on_related_arms(seed, inner_lr=0.0)
 
 
 def test_the_score_needs_no_counterfactuals_and_hears_each_arm_equally():

@@ -1,5 +1,7 @@
 """A student edits one formula. Training and prediction must both follow."""
 
+import sys
+import types
 import warnings
 
 import autograd.numpy as np
@@ -7,12 +9,12 @@ import pytest
 from autograd import grad
 from pytest import approx
 
-import lowrank
 import metagp
 import metaite
 import nets
 from metagp import MetaGP
 from metaite import MetaITE
+from metaite_lab.lowrank import FastMetaITE
 
 RNG = np.random.default_rng(0)
 X, T = RNG.normal(size=(80, 2)), np.arange(80) % 2
@@ -71,21 +73,36 @@ def test_with_no_activation_the_model_is_a_straight_line(monkeypatch):
     assert middle == approx((left + right) / 2, abs=1e-5)
 
 
-@pytest.mark.parametrize("edit", ["activation", "adapt"])
-def test_the_fast_path_steps_aside_when_it_no_longer_matches(edit, monkeypatch):
-    monkeypatch.setattr(*EDITS[edit])
-    with pytest.warns(UserWarning, match="fast=True is ignored"):
-        model = fit(fast=True)
-    assert model.fast and np.array_equal(weights(model), weights(fit(fast=False)))
+META_SGD = {  # a learnt rate for every weight: each text of metaite.py, and what takes its place
+    "    for _ in range(steps):\n": "    params, rates = params\n    for _ in range(steps):\n",
+    "w, g: w - inner_lr * g, params, gradient)": (
+        "w, g, r: w - inner_lr * r * g, params, gradient, rates)"
+    ),
+    "    penalty = nets.": "    params, _ = params\n    penalty = nets.",
+    "    params, history = ": "    start = start, tree_map(np.ones_like, start)\n    params, history = ",
+}
 
 
-def test_the_fast_path_follows_an_edited_loss_and_stays_in_use(monkeypatch, recwarn):
-    monkeypatch.setattr(*EDITS["loss"])
-    plain = fit(closed_form=False)
-    calls, fast = [], lowrank.predict_adapted
-    monkeypatch.setattr(lowrank, "predict_adapted", lambda *a: calls.append(1) or fast(*a))
-    assert weights(fit(fast=True, closed_form=False)) == approx(weights(plain), abs=1e-3)
-    assert len(calls) == 1 + 10 and not recwarn  # the check, and then every step
+@pytest.mark.parametrize("settings", [{}, {"mmd_weight": 1.0, "closed_form": False}])
+def test_four_edited_lines_give_meta_sgd(settings, root, monkeypatch):
+    source = (root / "metaite.py").read_text(encoding="utf-8")
+    for old, new in META_SGD.items():
+        assert source.count(old) == 1
+        source = source.replace(old, new)
+    edited = types.ModuleType("edited")
+    monkeypatch.setitem(sys.modules, "edited", edited)
+    exec(source, vars(edited))
+
+    # Until the rates have moved from 1, it is MAML.
+    untrained = edited.MetaITE(steps=0, **settings).fit(X, t=T, y=Y)
+    assert untrained.predict(X) == approx(MetaITE(steps=0, **settings).fit(X, t=T, y=Y).predict(X))
+    model = edited.MetaITE(steps=60, **settings).fit(X, t=T, y=Y)
+    start, rates = model.params_
+    assert np.std(nets.flatten(rates)[0]) > 0.01
+    assert model.ate(X) == approx(1 + X[:, 1].mean(), abs=0.3)
+    # Prediction uses those rates: at 0, nothing tells two arms apart.
+    model.set_params(closed_form=False).params_ = start, nets.tree_map(np.zeros_like, rates)
+    assert model.with_arm(2, X, y=Y).with_arm(3, X, y=-Y).ate(X, T0=2, T1=3) == 0
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -149,21 +166,16 @@ def test_the_likelihood_is_right_to_second_order():
     assert grad(grad(f))(0.0) == approx(2.5)
 
 
-def test_a_bias_with_one_axis_gets_a_gradient_with_one_axis():
-    gradient = grad(lambda b: np.sum(nets.dense(np.ones((5, 2)), np.ones((2, 3)), b)))(np.zeros(3))
-    assert gradient.tolist() == [5, 5, 5]
-
-
-def test_the_inner_rate_can_be_learnt_and_the_fast_path_refuses_what_it_cannot_do():
-    params = nets.tree_map(np.float64, nets.init_mlp(np.random.default_rng(0), [2, 3, 1]))
+def test_the_inner_rate_can_be_learnt_and_the_fast_class_refuses_what_it_cannot_do():
+    params = nets.init_mlp(np.random.default_rng(0), [2, 3, 1])
     x, y = X.reshape(4, 20, 2), Y.reshape(4, 20, 1)
 
-    def loss(rate, params=params, fast=False):
-        s = MetaITE(inner_lr=rate, inner_steps=2, fast=fast)
+    def loss(rate, params=params, kind=MetaITE):
+        s = kind(inner_lr=rate, inner_steps=2)
         return metaite.meta_loss(params, metaite.Tasks(x, y, x, y, x), s, False)
 
-    assert grad(loss)(0.05) == approx((loss(0.05 + 1e-6) - loss(0.05 - 1e-6)) / 2e-6)
-    with pytest.raises(ValueError, match="fast=False"):
-        grad(loss)(0.05, fast=True)
-    with pytest.raises(ValueError, match="fast=False"):
-        grad(grad(lambda c: loss(0.05, nets.tree_map(lambda w: c * w, params), True)))(1.0)
+    assert grad(loss)(0.05) == approx((loss(0.05 + 1e-3) - loss(0.05 - 1e-3)) / 2e-3, rel=1e-3)
+    with pytest.raises(ValueError, match="Use MetaITE"):
+        grad(loss)(0.05, kind=FastMetaITE)
+    with pytest.raises(ValueError, match="Use MetaITE"):
+        grad(grad(lambda c: loss(0.05, nets.tree_map(lambda w: c * w, params), FastMetaITE)))(1.0)

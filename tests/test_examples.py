@@ -86,7 +86,7 @@ def test_the_package_has_the_examples_meta_gradient(task, steps, edits, second_o
     arrays = x_support, y_support[:, None], x_query, y_query[:, None], x_rare
     tasks = metaite.Tasks(*(array[None] for array in arrays))
     settings = metaite.MetaITE.paper(
-        encoder=(5,), head=(5,), inner_lr=0.05, sum_losses=False, decay=0.0, fast=False
+        encoder=(5,), head=(5,), inner_lr=0.05, sum_losses=False, decay=0.0
     )
     settings.set_params(inner_steps=steps, second_order=second_order)
 

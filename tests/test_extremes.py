@@ -1,4 +1,4 @@
-"""Outliers must not swamp the other rows, and honest long tails must be kept."""
+"""Every value counts as given, and one typing error in X must not swamp the other rows."""
 
 import numpy as np
 import pytest
@@ -8,10 +8,11 @@ from baselines import KNN, OLS1, OLS2, TARNet
 from estimator import Ramps, Scale
 from metagp import MetaGP
 from metaite import MetaITE
+from metaite_lab.lowrank import FastMetaITE
 from nets import sigmoid
 
 GP = MetaGP(steps=50, episode_rows=200)
-ITE = MetaITE(steps=150, fast=True)
+ITE = FastMetaITE(steps=150)
 
 
 def models(*models):
@@ -31,23 +32,17 @@ def scaled(column):
     return Scale.of(table).apply(table)[:, 0]
 
 
-@pytest.mark.parametrize("codes", [[99999], [-9999, 1e9], [99999] * 40])
-@pytest.mark.parametrize("values", [np.arange(200), np.arange(2000) % 2], ids=["graded", "binary"])
-def test_codes_far_from_the_values_do_not_flatten_a_column(values, codes):
-    assert scaled([*values, *codes])[: len(values)].std() > 0.7
-
-
 @pytest.mark.parametrize(
     "column",
     [
         np.exp(np.linspace(-3, 3, 300) ** 3 / 5),
         [0, 1, 100] * 50,
         [0] * 999 + [1],
-        [0] * 500 + [0.5, 30, 40, 50, 60, 70],
+        [*range(200), 99999],
     ],
-    ids=["skewed", "doses", "rare", "mostly zero"],
+    ids=["skewed", "doses", "rare", "one far value"],
 )
-def test_an_honest_column_is_only_shifted_and_shrunk(column):
+def test_a_column_is_only_shifted_and_shrunk(column):
     assert np.corrcoef(column, scaled(column))[0, 1] == approx(1)
     assert np.abs(scaled(column)).max() <= 6 + 1e-9
 
@@ -61,36 +56,31 @@ def test_ranks_ignore_skew_and_tied_values_share_one():
 
 
 @pytest.mark.slow
-@models(OLS1(), OLS2(), TARNet(steps=120), ITE, GP)
-def test_one_cell_of_99999_does_not_bring_the_confounding_back(model):
+@models(ITE, GP)
+@pytest.mark.parametrize("confounder", ["graded", "yes in a tenth"])
+def test_one_cell_of_99999_does_not_bring_the_confounding_back(model, confounder):
     X, t, y = confounded(0)
+    if confounder != "graded":
+        y -= 2 * X[:, 0]
+        X[:, 0] = t & (X[:, 1] > 0.7) | (X[:, 0] > 2)
+        y += 8 * X[:, 0]
     X[0, 0] = 99999
-    with pytest.warns(UserWarning, match="1 of 400 rows, such as 99999 in column 0"):
-        assert model.fit(X, t=t, y=y).ate(X) == approx(1, abs=0.25)  # the naive estimate is 2.7
+    assert y[t == 1].mean() - y[t == 0].mean() > 2
+    assert model.fit(X, t=t, y=y).ate(X) == approx(1, abs=0.25)
 
 
-@models(OLS1(), OLS2())
-@pytest.mark.parametrize("far", [[1000], [-1000, 2000, 5000]])
-@pytest.mark.parametrize("slope", [2, 0.001])
-def test_a_line_is_exact_when_the_outcome_follows_a_far_covariate(model, far, slope):
-    x = np.array([*range(40), *far])
-    t = np.arange(len(x)) % 2
-    with pytest.warns(UserWarning, match="leaves those rows out"):
-        assert model.fit(x, t=t, y=slope * x + t).effect(x) == approx(1)
-    assert model.predict([20])[0] == approx([20 * slope, 20 * slope + 1])
+def test_a_line_counts_its_far_rows():
+    # Only the two large accounts respond, by 80. A line through them and the rest says so.
+    x, t = np.array([0] * 40 + [1000] * 2), np.arange(42) % 2
+    y = x + t * 0.08 * x
+    assert OLS2().fit(x, t=t, y=y).effect([0, 1000]) == approx([0, 80], abs=1e-6)
+    assert OLS1().fit(x, t=t, y=y).ate(x) == approx(80 / 21)
 
 
-def test_a_line_keeps_an_arm_whose_rows_are_all_outliers():
-    x = [*range(40), 9999, 9999]
-    with pytest.warns(UserWarning, match="The model takes such a value"):
-        model = OLS2().fit(x, t=[0] * 40 + [1, 1], y=[0] * 40 + [4, 6])
-    assert model.ate(x) == approx(5)
-
-
-def test_a_long_tail_gets_no_warning(recwarn):
-    X = np.random.default_rng(0).lognormal(0, 1, (400, 30))
-    KNN().fit(X, t=np.arange(400) % 2, y=X[:, 0])
-    assert not recwarn
+@models(OLS2(), pytest.param(GP, marks=pytest.mark.slow))
+def test_a_new_row_far_out_is_answered_where_it_lies(model):
+    X, t, y = confounded(0)
+    assert model.fit(X, t=t, y=y + t * (X[:, 1] - 1)).effect([[0, 50]]) == approx(50, rel=0.25)
 
 
 @models(MetaITE(steps=30), MetaGP(steps=3, members=1))
@@ -105,12 +95,12 @@ def test_a_new_arm_gets_a_warning_only_if_its_rows_lie_outside_those_of_the_fit(
         model.with_arm(2, new - [0, 8], y=y)
 
 
-def test_a_step_that_overshoots_on_a_new_arm_is_shortened():
+def test_a_step_that_overshoots_on_a_new_arm_is_refused():
     X, t, y = confounded(0)
-    model = MetaITE(steps=60, inner_steps=3, fast=True).fit(X, t=t, y=y)
-    with pytest.warns(UserWarning, match="lie outside"):
-        wider = model.with_arm(2, X[:30] + 8, y=y[:30] + 16)
-    assert wider.predict(X[:30] + 8)[:, 2].mean() == approx(y[:30].mean() + 16, abs=0.5)
+    model = MetaITE(steps=20).fit(X, t=t, y=y)
+    X[0, 0] = 99999
+    with pytest.raises(ValueError, match="extreme values in X"):
+        model.with_arm(2, X[:30], y=y[:30])
 
 
 @pytest.mark.slow
@@ -127,26 +117,13 @@ def test_the_tail_of_a_skewed_confounder_gets_the_effect_of_all_other_rows(model
 
 
 @pytest.mark.slow
-@models(KNN(), TARNet(steps=120), ITE, GP)
-def test_three_outcomes_of_minus_999_get_a_warning_and_little_say(model):
-    X, t, y = confounded(0)
-    y[np.flatnonzero(t)[:3]] = -999
-    with pytest.warns(UserWarning, match="3 of 400 rows, such as -999"):
-        assert model.fit(X, t=t, y=y).ate(X) == approx(1, abs=0.4)  # they move a mean by 15
-
-
-def test_a_large_effect_in_a_rare_arm_is_no_outlier(recwarn):
-    X, _, y = confounded(0)
-    t = np.arange(400) < 3
-    assert KNN().fit(X, t=t, y=y + 1000 * t).ate(X) == approx(1000, abs=5) and not recwarn
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2))
-def test_the_gp_discounts_outcomes_that_lie_tens_of_deviations_out(seed):
-    X, t, y = confounded(seed)
-    y[np.flatnonzero(t)[:4]] += [15, 20, 25, 30]  # they move the arm's mean by 0.45
-    assert GP.fit(X, t=t, y=y).ate(X) == approx(1, abs=0.2)
+@models(KNN(), ITE, GP)
+def test_rare_large_outcomes_count_in_full(model):
+    # A drug costs 200, and prevents the admissions of 20,000 that 1 in 40 others have.
+    rng = np.random.default_rng(0)
+    X, t = rng.normal(size=(800, 2)), np.arange(800) % 2
+    y = rng.normal(1000, 50, 800) + 200 * t + 20_000 * (np.arange(800) % 80 == 0)
+    assert model.fit(X, t=t, y=y).ate(X) == approx(200 - 500, abs=150)
 
 
 @pytest.mark.slow

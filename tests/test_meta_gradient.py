@@ -11,12 +11,15 @@ from pytest import approx
 
 import nets
 from metaite import MetaITE, Tasks, draw_episode, meta_loss, mmd2, refit
+from metaite_lab.lowrank import FastMetaITE
 from metrics import root_pehe
 
 
 def problem(seed, binary, widths=(3, 4, 3, 2, 1), tasks=2, shots=3):
     rng = np.random.default_rng(seed)
-    vector, unflatten = nets.flatten(nets.init_mlp(rng, widths))
+    vector, unflatten = nets.flatten(
+        nets.tree_map(lambda w: w.astype(float), nets.init_mlp(rng, widths))
+    )
     x = [rng.normal(size=(tasks, shots, widths[0])) for _ in range(3)]
     y = [rng.normal(size=(tasks, shots, 1)) for _ in range(2)]
     y = [1.0 * (part > 0) for part in y] if binary else y
@@ -29,7 +32,7 @@ def problem(seed, binary, widths=(3, 4, 3, 2, 1), tasks=2, shots=3):
 @pytest.mark.parametrize("make", [MetaITE, MetaITE.paper])
 def test_the_plain_meta_gradient_matches_finite_differences(make, binary, finite_differences):
     vector, loss = problem(0, binary)
-    s = make(encoder=(4, 3), fast=False, inner_steps=2, inner_lr=0.05, mmd_weight=0.7)
+    s = make(encoder=(4, 3), inner_steps=2, inner_lr=0.05, mmd_weight=0.7)
     numeric = finite_differences(loss(s), vector)
     assert grad(loss(s))(vector) == approx(numeric, abs=1e-6)
     assert grad(loss(s.set_params(second_order=False)))(vector) != approx(numeric, abs=1e-3)
@@ -45,9 +48,8 @@ def test_the_fast_meta_gradient_equals_the_plain_one(seed):
         inner_steps=rng.integers(1, 5),
         inner_lr=0.02,
         second_order=seed % 3 > 0,
-        fast=True,
     )
-    fast, plain = loss(s), loss(s.clone().set_params(fast=False))
+    fast, plain = loss(FastMetaITE(**s.get_params())), loss(s)
     assert fast(vector) == approx(plain(vector), rel=1e-12)
     assert grad(fast)(vector) == approx(grad(plain)(vector), rel=1e-9, abs=1e-12)
 
@@ -80,7 +82,7 @@ def test_softmax_is_exact_where_exp_would_overflow_and_has_a_gradient():
 def test_both_inner_loops_fit_the_same_model():
     rng = np.random.default_rng(0)
     X, t, y = rng.normal(size=(40, 2)), np.arange(40) % 2, rng.normal(size=40)
-    fast, plain = (MetaITE(steps=5, fast=f).fit(X, t=t, y=y) for f in (True, False))
+    fast, plain = (kind(steps=5).fit(X, t=t, y=y) for kind in (FastMetaITE, MetaITE))
     assert fast.history_["loss"] == approx(plain.history_["loss"], rel=1e-4)
     assert fast.predict(X) == approx(plain.predict(X), abs=1e-3)
 
@@ -100,6 +102,18 @@ def test_arms_are_drawn_by_the_root_of_their_size_and_the_target_is_the_last_sma
     support, _, target = draw_episode(np.random.default_rng(0), arms, 3000, 2, True)
     assert np.mean(support < 900) == approx(30 / 50, abs=0.03)
     assert target.min() >= 1000
+
+
+@pytest.mark.parametrize(
+    "sizes, shape",
+    [([8] * 100, (80, 4)), ([8] * 12, (12, 4)), ([8, 8], (5, 4)), ([900] + [8] * 10, (5, 64))],
+)
+def test_small_arms_give_more_tasks_of_fewer_shots(sizes, shape):
+    arms = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+    support, query, _ = draw_episode(np.random.default_rng(0), arms, 5, 64, True)
+    assert support.shape == query.shape == shape
+    if max(sizes) == 8:  # no row is repeated
+        assert all(len({*a, *b}) == 8 for a, b in zip(support, query, strict=True))
 
 
 def test_the_closed_form_takes_a_clean_pattern_and_leaves_noise_alone():

@@ -4,11 +4,10 @@ import re
 from dataclasses import dataclass, field
 
 import numpy as np
-import pandas as pd
 import pytest
 from pytest import approx
 
-from baselines import KNN, OLS1, ArmMeans
+from baselines import KNN, ArmMeans
 from estimator import Estimator
 from metaite import MetaITE
 
@@ -62,7 +61,7 @@ def test_what_init_sets_survives_a_fit_a_refit_and_a_clone():
             return super()._predict(Z) + self.shift * self.signs
 
     model = Shifted(shift=2.0).fit(X, t=T, y=Y).fit(X, t=T, y=Y)
-    assert model.get_params() == {"seed": 0, "shift": 2.0}
+    assert model.get_params() == {"shift": 2.0}
     assert model.clone().fit(X, t=T, y=Y).ate(X) == model.ate(X) == approx(2 * np.std(Y))
 
 
@@ -73,21 +72,20 @@ def test_a_subclass_may_change_a_default_without_the_decorator():
     assert len(Brief().fit(X, t=T, y=Y).history_["loss"]) == 5
     assert Brief(steps=MetaITE.steps).clone().steps == MetaITE.steps != 5
 
+    @dataclass(eq=False, kw_only=True)
+    class Briefer(Brief):
+        shots = 4
+        mine: int = 3
+
+    settings = Briefer(seed=1).clone().get_params()
+    assert [settings[name] for name in ("steps", "shots", "mine", "seed")] == [5, 4, 3, 1]
+
 
 def test_costs_count_against_an_arm_whichever_way_is_better():
     model = ArmMeans().fit([0, 0, 0, 0], t=["pill", "pill", "knife", "knife"], y=[1, 1, 4, 4])
     assert [model.recommend([0], costs={"knife": c})[0] for c in (2.9, 3.1)] == ["knife", "pill"]
     lowest = [model.recommend([0], maximize=False, costs={"pill": c})[0] for c in (2.9, 3.1)]
     assert lowest == ["pill", "knife"]
-    for costs, cause in [({"diet": 1}, "no arm 'diet'"), ({"pill": np.nan}, "must be a number")]:
+    for costs, cause in [({"diet": 1}, "no arm 'diet'"), ({"pill": np.nan}, "cost.* not a number")]:
         with pytest.raises(ValueError, match=cause):
             model.recommend([0], costs=costs)
-
-
-@pytest.mark.parametrize("wrap", [lambda t: t, pd.Series])
-def test_a_default_control_against_the_declared_order_gets_a_warning(wrap, recwarn):
-    t = pd.Categorical.from_codes(T, ["placebo", "drug"], ordered=True)
-    model = OLS1().fit(X, t=wrap(t), y=X + 3 * T)
-    assert model.ate(X, T0="placebo") == approx(3) and not recwarn
-    with pytest.warns(UserWarning, match="control is 'drug'.*'placebo'.*T0="):
-        assert model.ate(X) == approx(-3)

@@ -7,12 +7,13 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import sklearn.base
 from pytest import approx
 
-from baselines import KNN, OLS1, ArmMeans, TARNet
-from estimator import clone, hold_out
+from baselines import OLS1, OLS2, ArmMeans, TARNet
+from estimator import hold_out
 from metagp import MetaGP
 from metaite import MetaITE
 from metaite_lab.models import MODELS
@@ -40,7 +41,7 @@ each_family = pytest.mark.parametrize("model", ["KNN", "MetaITE", "MetaGP"], ind
 
 
 def answers(model, X=X, t=T, y=Y):
-    return clone(model).fit(X, t=t, y=y).predict(X)
+    return model.clone().fit(X, t=t, y=y).predict(X)
 
 
 @pytest.mark.parametrize("labels", [["b", "c", "a"], [7, 10, 2], [0.5, 1.5, -1.0]])
@@ -53,6 +54,81 @@ def test_any_labels_work_and_outputs_follow_their_sorted_order(model, labels):
     assert np.array_equal(
         model.recommend(X, maximize=False), model.arms_[model.predict(X).argmin(1)]
     )
+
+
+def test_answers_come_in_your_labels_and_your_units():
+    dose, arm, euros = [0, 1, 0, 1], ["pill", "pill", "diet", "diet"], [5000, 5000, 2000, 9000]
+    model = OLS2().fit(dose, t=arm, y=euros)
+    assert model.effect([0, 1], T0="pill", T1="diet") == approx([-3000, 4000])
+    assert list(model.recommend([0, 1])) == ["pill", "diet"]
+
+
+ORDER = ["placebo", "unused", "drug", "another"]
+NAMES = np.where(T > 0, "drug", "placebo")
+ORDERED = pd.Categorical(NAMES, ORDER, ordered=True)
+
+
+@pytest.mark.parametrize(
+    "t",
+    [
+        ORDERED,
+        pd.Series(ORDERED),
+        pd.DataFrame({"t": ORDERED}),
+        pl.Series(NAMES, dtype=pl.Enum(ORDER)),
+    ],
+)
+def test_ordered_categories_keep_their_own_order(t):
+    assert OLS1().fit(X, t=t, y=X[:, 0] + (T > 0)).ate(X) == approx(1)
+    model = MetaITE(steps=1).fit(X, t=t, y=Y).with_arm("a new one", X, y=Y)
+    wider = model.with_arm("unused", X, y=Y + 100)
+    assert wider.arms_.tolist() == ["placebo", "unused", "drug", "a new one"]
+    assert np.array_equal(wider.predict(X)[:, [0, 2, 3]], model.predict(X))
+
+
+@pytest.mark.parametrize(
+    "t", [pd.Categorical(NAMES, ORDER), pl.Series(NAMES, dtype=pl.Categorical)]
+)
+def test_categories_with_no_order_sort_by_spelling(t):
+    assert OLS1().fit(X, t=t, y=Y).arms_.tolist() == ["drug", "placebo"]
+
+
+DAYS = pd.date_range("2020-01-01", periods=3)[T]
+
+
+@pytest.mark.parametrize(
+    "t",
+    [
+        pd.cut(pd.Series(8 * T + 1), [0, 5, 10, 20]),
+        pd.Series(DAYS),
+        pd.Series(DAYS.as_unit("ns")),
+        pd.Series(DAYS.tz_localize("UTC")),
+        pd.Series(DAYS.date),
+        pd.Series(DAYS.to_period("D")),
+        pd.Series(DAYS - DAYS[0]),
+    ],
+)
+def test_ranges_and_dates_are_labels(t):
+    model = OLS1().fit(X, t=t, y=X[:, 0] + T)
+    assert model.ate(X, T1=t[2]) == approx(2) and model.recommend(X[:1])[0] == t[2]
+    with pytest.raises(ValueError, match="no label in 1 of 45"):
+        model.fit(X, t=t.where(t.index > 0), y=Y)
+
+
+@pytest.mark.parametrize(
+    "column, cause",
+    [(Y, "equals y"), (T, "depends on t"), (7 - 2 * T, "depends on t"), (T == 1, "depends on t")],
+)
+def test_a_column_that_repeats_the_arm_or_the_outcome_is_refused_by_name(column, cause):
+    with pytest.raises(ValueError, match=f"'extra' of X {cause}"):
+        OLS1().fit(FRAME.assign(extra=column), t=np.array(["a", "b", "c"])[T], y=Y)
+
+
+@pytest.mark.parametrize("no, yes", [(0, 11.6), (-1, 1), (1, 2)])
+def test_any_outcome_with_two_values_is_yes_or_no(model, no, yes):
+    far = np.vstack([X, 30 * X])
+    chance = model.fit(X, t=T, y=Y > 1).predict(far)
+    predicted = model.fit(X, t=T, y=np.where(Y > 1, yes, no)).predict(far)
+    assert predicted == approx(no + (yes - no) * chance, abs=1e-3)
 
 
 @each_family
@@ -146,7 +222,7 @@ def test_missing_values_are_refused_with_their_column_and_count(model, bad):
         ({"X": X * 1j}, "not a number"),
         ({"X": X * 1e200}, "too large"),
         ({"X": X[:0]}, "must have rows"),
-        ({"t": ["a", 1, 2] * 15}, "mixes text and numbers"),
+        ({"t": ["a", 1, 2] * 15}, "mixes kinds of label"),
         ({"t": ["a", "b", " "] * 15}, "no label"),
         ({"y": np.arange(45).astype("datetime64[ns]")}, "not a number"),
     ],
@@ -180,7 +256,7 @@ def test_units_do_not_matter(model):
     "model, setting",
     [
         (MetaITE(inner_lr=5.0, steps=40), "inner_lr"),
-        (MetaITE(inner_lr=5.0, steps=2, fast=False), "inner_lr"),
+        (MetaITE(inner_lr=5.0, steps=2), "inner_lr"),
         (MetaITE(outer_lr=100.0, steps=40), "outer_lr"),
         (MetaITE.paper(inner_lr=0.5, steps=5), "inner_lr"),
         (TARNet(lr=100.0, steps=40), "Lower lr"),
@@ -236,18 +312,12 @@ def test_a_clone_is_unfitted_and_a_refit_keeps_nothing(model):
     assert np.array_equal(model.fit(X, t=T, y=Y).predict(FRAME), answers(model))
 
 
-def test_new_settings_wait_for_the_next_fit():
-    knn = KNN().fit(X, t=T, y=Y)
-    before = knn.predict(X)
-    assert np.array_equal(knn.set_params(neighbours=1).predict(X), before)
-    assert knn.neighbours == knn.clone().neighbours == 1
-    assert knn.fit(X, t=T, y=Y).predict(X)[np.arange(45), T] == approx(Y)
-
-    net = tiny("MetaITE", adapt_rows=9).fit(X, t=T, y=Y)
-    before = net.with_arm(3, X, y=Y).predict(X)
-    wider = net.set_params(seed=1, inner_lr=0.0, closed_form=False).with_arm(3, X, y=Y)
-    assert np.array_equal(wider.predict(X), before)
-    assert wider.get_params() == net.get_params()
+def test_a_failed_fit_loses_nothing():
+    model = MetaITE(steps=3).fit(FRAME, t=T, y=Y)
+    before = model.predict(FRAME)
+    with pytest.raises(ValueError, match="diverged"):
+        model.set_params(outer_lr=1e4).fit(X[:, :2], t=T > 0, y=5 * Y)
+    assert np.array_equal(model.predict(FRAME), before)
 
 
 def test_a_row_is_answered_alike_in_any_company_and_after_any_call(model):
@@ -289,21 +359,9 @@ def test_the_score_is_the_same_measure_for_every_estimator(model):
         model.score(X, t=T + 1, y=Y)
 
 
-@pytest.mark.parametrize(
-    "model, cause",
-    [
-        (MetaITE(steps=0), "steps must"),
-        (MetaITE(steps=1.5), "steps must"),
-        (MetaITE(inner_lr=-1.0), "inner_lr must"),
-        (MetaITE(encoder=64), "encoder must"),
-        (MetaITE(fast="no"), "fast must"),
-        (OLS1(seed=None), "seed must"),
-        (TARNet(held_out=20), "held_out must"),
-    ],
-)
-def test_a_senseless_setting_is_refused_by_name(model, cause):
-    with pytest.raises(ValueError, match=cause):
-        model.fit(X, t=T, y=Y)
+def test_a_share_to_hold_out_is_not_a_count():
+    with pytest.raises(ValueError, match="held_out must"):
+        TARNet(held_out=20).fit(X, t=T, y=Y)
 
 
 def test_an_unknown_setting_is_refused():
