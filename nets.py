@@ -9,12 +9,11 @@ import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import autograd.numpy as np
 from autograd import value_and_grad
-from autograd.misc import flatten
 from autograd.tracer import getval
 from numpy.random import Generator
 
@@ -134,16 +133,19 @@ class Adam:
     """Gradient descent with momentum, where each weight's step is scaled by its own gradients."""
 
     def __init__(self, params: Tree, betas: tuple[float, float] = (0.9, 0.999)) -> None:
-        self.params = params
-        self.vector, self.unflatten = flatten(params)  # the same weights, as one vector
+        self.vector, self.unflatten = flatten(params)
         self.betas = betas
         self.count = 0
         self.m = self.v = 0.0  # running means of the gradient and of its square
 
+    @property
+    def params(self) -> Tree:
+        """The current weights."""
+        return self.unflatten(self.vector)
+
     def step(self, loss: Callable[[Tree, Any], Array], batch: Any, lr: float) -> float:
         """Take one step down loss(params, batch). Returns the loss before it."""
-        value, gradient = value_and_grad(loss)(self.params, batch)
-        g, _ = flatten(gradient)
+        value, g = value_and_grad(lambda vector: loss(self.unflatten(vector), batch))(self.vector)
         b1, b2 = self.betas
         length = float(np.linalg.norm(g))
         if not np.isfinite(length):
@@ -157,7 +159,6 @@ class Adam:
         rate = float(lr) * (1 - b2**self.count) ** 0.5 / (1 - b1**self.count)  # m and v began at 0
         self.vector = self.vector - rate * self.m / (np.sqrt(self.v) + 1e-8)
         self.vector = self.vector + 1e-7 - 1e-7  # rounds to 0 what would turn subnormal, and slow
-        self.params = self.unflatten(self.vector)
         return float(value)
 
 
@@ -193,10 +194,23 @@ def tree_map(f: Callable[..., Any], *trees: Tree) -> Tree:
     """Apply f to the matching arrays of trees that have the same shape."""
     first = getval(trees[0])
     if isinstance(first, dict):
-        return {key: tree_map(f, *(tree[key] for tree in trees)) for key in first}
+        return {key: tree_map(f, *(tree[key] for tree in trees)) for key in sorted(first)}
     if isinstance(first, (list, tuple)):
         return type(first)(tree_map(f, *(tree[i] for tree in trees)) for i in range(len(first)))
     return f(*trees)
+
+
+def flatten(tree: Tree) -> tuple[Array, Callable[[Array], Tree]]:
+    """A tree as one vector, and the way back. autograd.misc.flatten slows a small net by half."""
+    arrays: list[Array] = []
+    tree_map(lambda array: arrays.append(np.ravel(array)), tree)
+    ends = list(accumulate(map(len, arrays), initial=0))
+
+    def unflatten(vector: Array) -> Tree:
+        spans = pairwise(ends)
+        return tree_map(lambda like: vector[slice(*next(spans))].reshape(np.shape(like)), tree)
+
+    return np.concatenate(arrays), unflatten
 
 
 def squared_distances(a: Array, b: Array) -> Array:
