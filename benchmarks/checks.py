@@ -40,6 +40,18 @@ class Null(NamedTuple):
     log_odds: float = 0.0
     buyers: float = 0.0  # if above 0, the outcome is what this share of the rows spends
     rows: int = 1000
+    columns: int = 6
+    cluster_rows: int = 1  # a cluster shares its first three columns and its arm
+    third_arm: float = 0.0  # the share of rows that get another arm, by lot
+
+
+def both_ends(X: Array) -> Array:
+    return 2.0 * (abs(X[:, :3].sum(1)) > 1.2)
+
+
+def overweight(X: Array) -> Array:
+    """The columns stand for height, and for weight, in metres and kilograms."""
+    return 2.0 * ((78 + 14 * X[:, 1]) / (1.7 + 0.1 * X[:, 0]) ** 2 > 28)
 
 
 NULLS = {
@@ -49,7 +61,12 @@ NULLS = {
     "two thresholds": Null(lambda X: 2.0 * (X[:, 0] > 0.4) * (X[:, 1] < -0.2), log_odds=-1),
     "a ring": Null(lambda X: 2.0 * (np.hypot(X[:, 0], X[:, 1]) > 1.2), log_odds=-1),
     "a threshold in a sum of columns": Null(lambda X: 2.0 * (X[:, :4].sum(1) > 0.5), log_odds=-1),
-    "both ends of such a sum": Null(lambda X: 2.0 * (abs(X[:, :3].sum(1)) > 1.2), log_odds=-1),
+    "both ends of such a sum": Null(both_ends, log_odds=-1),
+    "the same, among 30 columns": Null(both_ends, log_odds=-1, columns=30),
+    "the same, in three arms and 200 clusters": Null(
+        both_ends, log_odds=-1, cluster_rows=5, third_arm=0.25
+    ),
+    "weight over height squared, among 12": Null(overweight, log_odds=-1, columns=12),
     "three columns multiplied": Null(lambda X: 1.5 * np.tanh(2 * X[:, :3].prod(1))),
     "a bend, in 300 rows": Null(lambda X: np.minimum(X[:, 0] ** 2, 3) - 1, rows=300),
     "a small arm with few buyers": Null(lambda X: 0 * X[:, 0], log_odds=-2.5, buyers=0.04),
@@ -59,16 +76,19 @@ NULLS = {
 
 def false_findings(null: Null, seed: int) -> list[bool]:
     rng = np.random.default_rng(seed)
-    X = rng.normal(size=(null.rows, 6))
+    cluster = np.arange(null.rows) // null.cluster_rows
+    X = rng.normal(size=(null.rows, null.columns))
+    X[:, :3] = X[cluster, :3]
     risk = null.risk(X)
-    t = rng.random(null.rows) < sigmoid(null.log_odds + null.pull * risk)
+    t = 1 * (rng.random(null.rows)[cluster] < sigmoid(null.log_odds + null.pull * risk))
     y = risk + rng.normal(size=null.rows)
     if null.buyers:
         y = np.exp(y) * (rng.random(null.rows) < null.buyers)
+    t[rng.random(null.rows)[cluster] < null.third_arm] = 2
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        found = cross_fit(OLS2(), X, t=t, y=y)
-        tests = [found.average(), found.heterogeneity(), found.policy_gain()]
+        found = cross_fit(OLS2(), X, t=t, y=y, clusters=cluster)
+        tests = [found.average(T1=1), found.heterogeneity(T1=1), found.policy_gain()]
     return [test.p < 0.05 and not caught for test in tests] + [bool(caught)]
 
 
@@ -121,12 +141,38 @@ def covered(world: World, seed: int, n: int = 1000) -> list[bool]:
     return [average.low <= 1 <= average.high for average in averages]
 
 
+def covered_where_supported(seed: int, n: int = 1000) -> bool:
+    """Low values of a covariate are almost never treated, and would gain least."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 5))
+    t = rng.logistic(size=n) < 2.5 * X[:, 0] - 1.5
+    effect = 1 + X[:, 0]
+    y = X[:, 0] + X[:, 0] ** 2 / 2 + t * effect + rng.normal(size=n)
+    found = cross_fit(OLS2(), X, t=t, y=y, seed=seed)
+    average = found.average(among="supported")
+    return average.low <= effect[found.target(among="supported")].mean() <= average.high
+
+
+def covered_with_few_events(seed: int, risks: tuple[float, float]) -> list[bool]:
+    """A trial of 400 rows and 20: the small arm's risk, and the difference."""
+    rng = np.random.default_rng(seed)
+    t = np.repeat([0, 1], [400, 20])
+    y = rng.random(420) < np.array(risks)[t]
+    found = cross_fit(OLS2(), rng.normal(size=420), t=t, y=y, propensities=[20 / 21, 1 / 21])
+    truths = [(found.mean(1), risks[1]), (found.average(), risks[1] - risks[0])]
+    return [figure.low <= truth <= figure.high for figure, truth in truths]
+
+
 def coverage(runs: int) -> None:
     rows = [["study", "holds the truth: all rows", "the treated", "a group"]]
     for name, world in WORLDS.items():
         rates = np.mean([covered(world, seed) for seed in range(runs)], axis=0)
         rows.append([name, *(f"{rate:.3f}" for rate in rates)])
     print(markdown(rows))
+    print(f"The supported rows: {np.mean([*map(covered_where_supported, range(runs))]):.3f}")
+    for risks in [(0.3, 0.05), (0.7, 0.95)]:
+        rates = np.mean([covered_with_few_events(seed, risks) for seed in range(runs)], axis=0)
+        print(f"Risks of {risks}: the small arm's mean {rates[0]:.3f}, the average {rates[1]:.3f}")
 
 
 # DoubleML, on the same out-of-fold predictions

@@ -18,8 +18,9 @@ from sklearn.linear_model import LogisticRegression
 import data
 import doubly_robust
 from baselines import KNN, OLS1, OLS2, ArmMeans, ZeroEffect
-from doubly_robust import POOR_OVERLAP, CrossFit, cross_fit, fit_propensity, scores
+from doubly_robust import POOR_OVERLAP, CrossFit, OverlapWarning, cross_fit, fit_propensity
 from metaite_lab.dose import DoseGP
+from propensity import overlap_cutoffs
 
 few_rows = pytest.mark.filterwarnings("ignore:.*a rough interval")
 
@@ -56,12 +57,6 @@ def holds(estimate, truth):
     return estimate.low <= truth <= estimate.high
 
 
-def test_a_score_is_the_prediction_plus_the_residual_over_its_chance():
-    mu, e = np.array([[1.0, 2], [3, 5]]), np.array([[0.75, 0.25], [0.5, 0.5]])
-    # The first row got arm 1 and lies 1 above μ. The second got arm 0 and lies 2 below.
-    assert scores(mu, e, np.array([1, 0]), np.array([3, 1])).tolist() == [[1, 6], [-1, 5]]
-
-
 def test_means_averages_and_ratios_are_those_of_the_scores():
     X, t, y = confounded(400)
     found = cross_fit(OLS2(), X, t=np.array(["a", "b"])[t], y=y + 5)
@@ -96,6 +91,19 @@ def test_known_chances_are_used_as_given():
         cross_fit(OLS2(), X, t=t, y=y, propensities=known[:, ::-1])
 
 
+def test_known_chances_are_matched_by_name_where_the_names_are_the_arms():
+    X, _, y = confounded(200)
+    t = pd.Series(np.repeat(["control", "drug"], [30, 170]))
+    for known in [
+        t.value_counts(normalize=True),  # the commonest comes first
+        {"drug": 0.85, "control": 0.15},
+        pd.DataFrame({"drug": [0.85] * 200, "control": 0.15}),
+        pd.DataFrame({"p0": [0.15] * 200, "p1": 0.85}),
+    ]:
+        found = cross_fit(OLS1(), X, t=t, y=y, propensities=known)
+        assert found.chances(X[:1]).tolist() == [[0.15, 0.85]]
+
+
 @pytest.mark.parametrize(
     "known, words",
     [
@@ -105,6 +113,8 @@ def test_known_chances_are_used_as_given():
         ([50, 50], "sum to 1"),
         ([np.nan, 0.5], "from 0 to 1"),
         ([1, 0], "no chance of the arm they got"),
+        ([0.15, 0.85], "their shares of t are"),
+        (pd.Series({1: 0.5, 2: 0.5}), r"but names \[1, 2\]"),
     ],
 )
 def test_impossible_known_chances_are_refused(known, words):
@@ -125,6 +135,31 @@ def test_a_small_arm_with_no_buyer_gets_the_variance_of_three_buyers():
     estimate = by_hand(t, y, e=70 / 1470).average()
     assert estimate.se == pytest.approx(50 * np.sqrt(42 / 1400**2 + 3 / 70**2), rel=0.05)
     assert holds(estimate, 0)
+
+
+@pytest.mark.parametrize("events", [0, 20])
+def test_a_small_arm_with_one_outcome_gets_about_the_exact_binomial_interval(events):
+    y = np.repeat([1, 0, 1, 0], [120, 280, events, 20 - events])
+    mean = by_hand(np.repeat([0, 1], [400, 20]), y, e=1 / 21).mean(1)
+    exact = stats.binomtest(events, 20).proportion_ci()
+    assert (mean.low, mean.high) == pytest.approx(exact, abs=0.01)
+
+
+@pytest.mark.parametrize("control", [8, 120, 392])
+def test_a_small_arms_intervals_cover_at_risks_near_0_and_1(control):
+    t, events = np.repeat([0, 1], [400, 20]), np.arange(21)
+    fits = [by_hand(t, np.r_[np.arange(400) < control, events[:20] < k], e=1 / 21) for k in events]
+    found = [(fit.mean(1), fit.average()) for fit in fits]
+    for risk in [0.02, 0.05, 0.1, 0.15, 0.2, 0.8, 0.9, 0.95]:
+        hits = [(holds(a, risk), holds(b, risk - control / 400)) for a, b in found]
+        assert min(stats.binom.pmf(events, 20, risk) @ hits) > 0.93
+
+
+def test_a_few_huge_outcomes_count_in_full():
+    X, t, y = confounded(1000, pull=0)
+    huge = y + 1e4 * (np.arange(1000) < 8) * t
+    gap = huge[t == 1].mean() - huge[t == 0].mean()
+    assert cross_fit(ArmMeans(), X, t=t, y=huge).average().value == pytest.approx(gap, rel=0.1)
 
 
 def test_chances_their_differences_and_p_stay_within_their_limits():
@@ -240,7 +275,29 @@ def test_propensities_that_bend_correct_a_placebo_where_a_line_cannot(risk):
     assert abs(np.mean(bent)) < 0.15 and min(straight) > 0.5  # the mean's error is about 0.06
 
 
-def test_the_risk_hides_no_real_effect_even_if_the_columns_can_fit_any_outcome():
+RULES = {
+    "a threshold in a sum": lambda X: X[:, :4] @ [1, -0.7, 0.5, 0.8] > 0.4,
+    "both ends of a sum": lambda X: abs(X[:, :3].sum(1)) > 1.2,
+    "weight over height squared": lambda X: (78 + 14 * X[:, 0]) / (1.7 + X[:, 1] / 10) ** 2 > 28,
+    "a ring": lambda X: np.hypot(X[:, 0], X[:, 1]) > 1.2,
+}
+
+
+@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
+def test_a_rule_across_columns_is_learnt_despite_a_third_arm_and_a_typing_error(rule):
+    rng = np.random.default_rng(0)
+    X, new = rng.normal(size=(2, 1500, 10))
+    t = np.where(np.arange(1500) % 5, rng.random(1500) < 0.25 + 0.5 * rule(X), 2)
+    y = 2 * rule(X) + rng.normal(size=1500)
+    X[0, 0] = 1e6
+    found = cross_fit(OLS2(), X, t=t, y=y)
+    assert np.mean((found.chances(new)[:, 1] > 0.4) == rule(new)) > 0.97
+    assert np.mean(abs(found.chances(new)[:, 1] - 0.2 - 0.4 * rule(new))) < 0.06
+    average = found.average(T1=1)
+    assert abs(average.value) < 0.2 and average.se < 0.15
+
+
+def test_the_search_hides_no_real_effect_even_if_the_columns_can_fit_any_outcome():
     averages = []
     for rng in map(np.random.default_rng, range(6)):
         X, t = rng.normal(size=(80, 100)), np.arange(80) % 2
@@ -256,7 +313,7 @@ def test_a_plain_trial_seldom_gets_a_term_even_if_whole_clusters_share_an_arm():
         village = np.repeat(np.arange(40), 15)
         X, t = rng.normal(size=(40, 4))[village], village % 2
         y = rng.normal(size=40)[village] + rng.normal(size=600)
-        terms.append(len(cross_fit(OLS1(), X, t=t, y=y, clusters=village).chance_model.terms))
+        terms.append(len(cross_fit(OLS1(), X, t=t, y=y, clusters=village).chance_model.added))
     assert sum(terms) <= 1
 
 
@@ -274,8 +331,13 @@ def test_a_rare_arm_that_a_sum_of_columns_shuts_most_rows_out_of_has_no_overlap(
     eligible = X.sum(1) > 1
     found = cross_fit(OLS2(), X, t=eligible & (rng.random(2000) < 0.2), y=rng.normal(size=2000))
     assert POOR_OVERLAP < found.unsupported() <= np.mean(~eligible)
-    assert found.cutoffs[1] > found.arm.mean() / 10  # the regression only fades
     assert found.unsupported(among="treated") == 0
+
+
+def test_rows_that_never_got_an_arm_lack_overlap_even_if_their_chance_only_fades():
+    e, arm = np.linspace(0.1, 0.4, 400), (np.arange(400) > 200) * (np.arange(400) % 2)
+    cutoffs = overlap_cutoffs(np.c_[1 - e, e], arm, cluster=np.arange(400))
+    assert cutoffs == pytest.approx([0.75 / 10, e[200]])
 
 
 def test_a_rare_arm_whose_chance_only_fades_is_seldom_said_to_lack_overlap():
@@ -301,6 +363,38 @@ def test_a_trial_in_which_only_the_treated_meet_in_groups_has_overlap():
     t = np.arange(600) >= 300
     group = np.where(t, 300 + np.arange(600) // 30, np.arange(600))
     assert cross_fit(OLS1(), X, t=t, y=y, clusters=group).unsupported() == 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_supported_rows_have_an_effect_of_their_own():
+    hits = []
+    for seed in range(12):
+        X, t, y = confounded(1000, effect=lambda X: X[:, 0] ** 2, pull=3, seed=seed)
+        found = cross_fit(OLS2(), X, t=t, y=y)
+        rows = found.target(among="supported")
+        assert rows.mean() == pytest.approx(1 - found.unsupported())
+        assert rows.mean() == pytest.approx(0.67, abs=0.1)  # those with |3x| < log(19)
+        average = found.average(among="supported")
+        hits.append([holds(average, np.mean(X[rows, 0] ** 2)), holds(average, 1)])
+    assert np.sum(hits, axis=0)[0] >= 10 and not np.any(hits, axis=0)[1]
+
+
+@few_rows
+def test_the_sliver_along_a_strict_rule_does_not_pass_for_supported():
+    X, _, noise = confounded(1000, pull=0)
+    t = np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] > 0
+    with pytest.warns(OverlapWarning):
+        cross_fit(OLS2(), X, t=t, y=2 * t + noise).average(among="supported")
+
+
+def test_a_subset_is_checked_as_if_it_were_all_the_rows():
+    _, t, y = confounded(200)
+    e, rows = np.linspace(0.3, 0.7, 200), np.arange(200) % 3 > 0
+    part = by_hand(t, y, e=e).subset(rows)
+    assert part.average() == pytest.approx(by_hand(t[rows], y[rows], e=e[rows]).average())
+    assert by_hand(t, y).subset(rows).effective_size() == pytest.approx(min(np.bincount(t[rows])))
+    with pytest.raises(ValueError, match="Under 2 independent rows of arm 0"):
+        by_hand(t, y).subset(t == 1).average()
 
 
 def test_no_row_or_cluster_helps_to_predict_itself():
@@ -350,6 +444,15 @@ def test_the_heterogeneity_slope_is_real_over_predicted_differences():
     assert found.heterogeneity().value == pytest.approx(0.5)
 
 
+def test_the_heterogeneity_slope_measures_each_row_from_its_own_chance():
+    # The model says 0 and τ, so a row is expected at e·τ: 1 in the first pair, and 3/2 in the
+    # second. The effects are 5 and 4, for a slope of (5 - 4) / (4 - 2).
+    mu, e = [[0, 4], [0, 4], [0, 2], [0, 2]], [1 / 4, 1 / 4, 3 / 4, 3 / 4]
+    found = by_hand([0, 1, 0, 1], [1 - 5 / 4, 1 + 15 / 4, 3 / 2 - 3, 3 / 2 + 1], mu, e)
+    assert found.heterogeneity().value == pytest.approx(0.5)
+    assert found.heterogeneity(T0=1).value == pytest.approx(0.5)
+
+
 def test_the_heterogeneity_slope_has_twice_the_variance_of_a_plain_regression():
     # The regressor d·τ is ±1, and the noise ±1, so a plain regression has the error 1/√(n - 1).
     tau, t, noise = np.tile([2, 2, -2, -2], 10), np.tile([0, 1], 20), np.repeat([1, -1], 20)
@@ -382,7 +485,7 @@ def test_an_arm_without_overlap_spoils_the_gain_only_where_it_is_recommended():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert holds(cross_fit(OLS2(), X, t=t, y=y - 9 * (t == 2)).policy_gain(), 0.8)
-    with pytest.warns(UserWarning, match="Poor overlap"):
+    with pytest.warns(OverlapWarning):
         cross_fit(OLS2(), X, t=t, y=y + 9 * (t == 2)).policy_gain()
 
 
@@ -417,6 +520,9 @@ def test_the_robustness_value_solves_the_bound():
     t = np.tile([0, 0, 1, 1], 10)
     found = by_hand(t, np.sqrt(2) * t + np.tile([1, -1], 20), mu=[0, np.sqrt(2)])
     assert found.robustness().value == pytest.approx(0.5)
+    c = found.robustness().for_interval
+    assert 2 * c / np.sqrt(1 - c) == pytest.approx(found.average().low)
+    assert replace(found, y=found.y - 1.3 * t).robustness().for_interval == 0
 
 
 def test_hiding_a_covariate_invents_an_effect_that_its_strength_would_erase():
@@ -428,12 +534,23 @@ def test_hiding_a_covariate_invents_an_effect_that_its_strength_would_erase():
     assert hidden.value == pytest.approx(seen.strength, rel=0.15)
 
 
-def test_a_noisy_third_arm_leaves_the_robustness_value_alone():
-    X, t, y = confounded(900, pull=0)
-    t[:300] = 2
-    noisy = y + 20 * (t == 2) * np.random.default_rng(1).normal(size=900)
-    quiet, loud = (cross_fit(OLS2(), X, t=t, y=v).robustness(T1=1).value for v in (y, noisy))
-    assert loud == pytest.approx(quiet, rel=0.05)
+def test_other_arms_leave_the_robustness_value_at_that_of_cinelli_and_hazlett():
+    rng = np.random.default_rng(0)
+    t = np.arange(3000) % 10
+    y = 0.5 * (t == 1) + np.where(t > 1, 20, 1) * rng.normal(size=3000)
+    found = cross_fit(ArmMeans(), rng.normal(size=3000), t=t, y=y, propensities=[0.1] * 10)
+    f2 = stats.ttest_ind(y[t == 1], y[t == 0]).statistic ** 2 / 598
+    theirs = (np.sqrt(f2**2 + 4 * f2) - f2) / 2
+    assert found.robustness(T1=1).value == pytest.approx(theirs, rel=0.02)
+
+
+def test_near_copies_do_not_hide_a_covariates_strength():
+    X, t, y = confounded(1000)
+    age, year = 50 + 10 * X[:, 0], 2000 + 10 * X[:, 1]
+    alone = cross_fit(OLS1(), np.c_[age, year], t=t, y=y).robustness().strength
+    for copy in [2024 - age.round(), age**2, year - age]:
+        beside = cross_fit(OLS1(), np.c_[age, year, copy], t=t, y=y).robustness().strength
+        assert beside == pytest.approx(alone, rel=0.1) and alone > 0.25
 
 
 def test_the_dummies_of_a_category_are_rated_together():
@@ -446,6 +563,26 @@ def test_the_dummies_of_a_category_are_rated_together():
     together = replace(dummies, columns=["site"] * 8).robustness()
     assert together.covariate == "site"
     assert together.strength == pytest.approx(number.strength, rel=0.03)
+
+
+def test_ordered_arms_keep_their_order_in_every_table():
+    X, t, y = confounded(300)
+    ordered = pd.Categorical.from_codes(t, ["placebo", "drug"], ordered=True)
+    found, plain = (cross_fit(OLS2(), X, t=arms, y=y) for arms in (ordered, t))
+    assert found.predictions == pytest.approx(plain.predictions)
+    assert found.average() == pytest.approx(plain.average())
+
+
+def test_groups_may_be_intervals_and_must_share_the_index_of_the_fit():
+    X, t, y = confounded(400)
+    frame = pd.DataFrame(X, index=np.arange(400)[::-1])
+    found = cross_fit(OLS2(), frame, t=t, y=y)
+    halves = pd.qcut(frame[1], 2)
+    by_interval = found.by_group(halves)
+    assert list(by_interval) == list(halves.cat.categories)
+    assert [*by_interval.values()] == [*found.by_group(X[:, 1] > np.median(X[:, 1])).values()]
+    with pytest.raises(ValueError, match="indexes of X and groups disagree"):
+        found.by_group(halves.sort_index())
 
 
 def test_labels_units_and_pickling_change_nothing():
@@ -463,7 +600,7 @@ def test_no_overlap_is_finite_and_warned_of():
     X, _, y = confounded(300)
     found = cross_fit(OLS2(), X, t=X[:, 0] > 0, y=y)
     for check in [found.average, found.policy_gain, lambda: found.mean(True)]:
-        with pytest.warns(UserWarning, match="Poor overlap"):
+        with pytest.warns(OverlapWarning):
             assert np.isfinite([check(), found.heterogeneity()]).all()
 
 
@@ -507,6 +644,10 @@ def test_bad_arguments_are_named():
         (lambda: cross_fit(OLS1(), X, t=t, y=y, folds=1), "folds"),
         (lambda: cross_fit(OLS1(), X, t=t, y=y, clusters=[np.nan] * 60), "clusters"),
         (lambda: found.mean(7), "no arm 7"),
+        (lambda: found.subset([0, 1]), "True or False"),
+        (lambda: found.chances(X[:, :2]), "must have the columns"),
+        (lambda: cross_fit(LogisticRegression(), X, t=t, y=y), "needs a model such as"),
+        (lambda: cross_fit(OLS1, X, t=t, y=y), "needs a model such as"),
         (lambda: cross_fit(DoseGP(), X, t=t, y=y), "docs/doses.md"),
     ]:
         with pytest.raises(ValueError, match=words):
@@ -537,5 +678,5 @@ def test_nsw_against_a_survey_recovers_the_trial_on_the_treated_only(public):
     assert X[t == 1, columns.index("age")].mean() == pytest.approx(25.82, abs=0.01)  # as published
     found = cross_fit(OLS2(), X, t=t, y=y)
     assert holds(found.average(among="treated"), 1794)
-    with pytest.warns(UserWarning, match="Poor overlap"):
+    with pytest.warns(OverlapWarning):
         found.average()
