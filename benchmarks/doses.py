@@ -1,10 +1,12 @@
-"""How often do DoseGP's 95% intervals hold the truth, and what does its careful advice cost?
+"""How often do DoseGP's 95% intervals hold the truth, and how far off are its curves and advice?
 
     OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/doses.py average
     OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/doses.py study
+    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/doses.py tail
 
 `average` tries `average_curve` on small studies of one drug, whose dose follows covariates that
 also drive the outcome. `study` tries `curve_interval` and `recommend` on the dose study's data.
+`tail` has doses with a long tail, in the design of Hirano and Imbens (2004).
 """
 
 import argparse
@@ -16,7 +18,7 @@ import numpy as np
 from numpy.random import Generator
 
 from estimator import Array
-from metaite_lab.dose import DoseDataset, DoseGP, root_pe
+from metaite_lab.dose import DoseDataset, DoseGP, rmise, root_pe
 from metaite_lab.studies import dose_study
 from nets import sigmoid
 
@@ -85,6 +87,27 @@ def average(repeats: int) -> None:
         print(f"{make.__name__}: {describe(curve)}; {describe(differences)}", flush=True)
 
 
+def tail(repeats: int) -> None:
+    """1,000 rows, and 300 new ones, judged between the 5th and 95th percentiles of the doses."""
+    bands = []
+    errors = []
+    for seed in range(repeats):
+        rng = np.random.default_rng(seed)
+        X = rng.exponential(size=(1300, 2))
+        total = X.sum(1)
+        dose = rng.exponential(1 / total)
+        y = dose + total * np.exp(-dose * total) + rng.normal(size=1300)
+        model = DoseGP(seed=seed).fit(X[:1000], dose=dose[:1000], y=y[:1000])
+        doses = np.linspace(*np.quantile(dose[:1000], [0.05, 0.95]), 17)
+        new = total[1000:, None, None]
+        truth = doses + new * np.exp(-doses * new)
+        errors.append(rmise(model.curves(X[1000:], doses=doses), truth))
+        bands.append(judge(*model.curve_interval(X[1000:1030], doses=doses), truth[:30]))
+    error = np.std(errors, ddof=1) / repeats**0.5
+    print(f"RMISE {np.mean(errors):.3f} ± {error:.3f}, by seed {np.round(errors, 2)}")
+    print(f"the bands' coverage {describe(bands)}")
+
+
 def study(repeats: int) -> None:
     """Advice is for 200 test rows. Bands are for 10, at 17 doses of every arm, supported or not."""
     print("data: the bands' coverage and width; √PE of the curves' highest point, and of recommend")
@@ -123,12 +146,14 @@ def describe(repeats: list[tuple[float, float]]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["average", "study"])
+    parser.add_argument("what", choices=["average", "study", "tail"])
     parser.add_argument("--repeats", type=int)
     given = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     if given.what == "average":
         average(given.repeats or 30)
+    elif given.what == "tail":
+        tail(given.repeats or 10)
     else:
         study(given.repeats or 5)
 

@@ -7,7 +7,6 @@ import pytest
 from pytest import approx
 
 import data
-from metaite_lab import lesson
 from metaite_lab.dose import rmise, root_dpe, root_pe, simulate_dose_custom, simulate_dose_news
 
 S = np.linspace(0, 1, 65)
@@ -71,7 +70,7 @@ def test_sizes_thin_the_training_rows_alone():
     assert list(np.bincount(thin.t)) == [np.sum(whole.t == 0), 30]
     assert set(zip(thin.dose, thin.y, strict=True)) < set(zip(whole.dose, whole.y, strict=True))
     assert np.array_equal(thin.truth, whole.truth)
-    with pytest.raises(ValueError, match="a size for each"):
+    with pytest.raises(ValueError, match="sizes needs 4"):
         simulate_dose_news(4, sizes=[None, 30])
 
 
@@ -93,24 +92,5 @@ def test_the_custom_variant_follows_its_formula_and_both_arms_have_all_doses():
 def test_sizes_may_be_an_array_and_bad_ones_are_refused_by_name(make):
     assert list(np.bincount(make(sizes=np.array([50, 20])).t)) == [50, 20]
     for bad in (50, [], [50], [50, 0], [50, 2.5], "ab", np.ones((2, 2), int)):
-        with pytest.raises(ValueError, match="a size for each of 2 arms"):
+        with pytest.raises(ValueError, match="sizes needs 2"):
             make(sizes=bad)
-
-
-@pytest.mark.parametrize(
-    "load, name, shape, untreated",
-    [
-        (lesson.incentives, "thornton_hiv.csv", (2829, 2), 0.34),
-        (lesson.births, "bwght.csv", (1387, 5), 120),
-    ],
-)
-def test_a_real_study_has_a_stand_in_that_says_what_it_is(
-    load, name, shape, untreated, public, tmp_path, monkeypatch, capsys
-):
-    with monkeypatch.context() as offline:
-        offline.setenv("METAITE_DATA", str(tmp_path))
-        assert load()[0].shape[1] == shape[1] and "SIMULATED" in capsys.readouterr().out
-    public(name)
-    X, dose, y = load()
-    assert X.shape == shape and y[dose == 0].mean() == approx(untreated, rel=0.02)
-    assert capsys.readouterr().out == ""

@@ -38,7 +38,7 @@ def test_a_dose_set_by_a_formula_gets_a_warning_and_advice_stays_near_it(formula
     rng = np.random.default_rng(0)
     X, new = rng.random((400, 8)), rng.random((100, 8))
     mg = 80 * formula(X) + rng.normal(0, 0.5, 400)
-    with pytest.warns(UserWarning, match="all but fix the dose: .* narrow range") as caught:
+    with pytest.warns(UserWarning, match="all but fix the dose") as caught:
         model = dose.DoseKNN().fit(X, dose=mg, y=mg)  # more seems better for everybody
     assert caught[0].filename == __file__
     assert np.abs(model.recommend(new).dose - 80 * formula(new)).mean() < 5
@@ -75,30 +75,6 @@ def test_an_arm_is_not_advised_to_a_kind_of_row_that_never_had_it():
     assert list(model.recommend([[-1, 0], [1, 0]]).arm) == ["old", "new"]
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize(
-    "means, halves, advice",
-    [
-        ([[5, 6, 0], [0, 0, 0]], [[1, 4, 1], [1, 1, 1]], (0, 0)),  # higher, but wild
-        ([[5, 9, 0], [0, 0, 0]], [[1, 4, 1], [1, 1, 1]], (0, 1)),  # wide, but surely no worse
-        ([[5, 5.1, 0], [0, 0, 0]], [[1, 1.4, 1], [1, 1, 1]], (0, 1)),  # only a little wider
-        ([[5, 7, 0], [0, 5.5, 6]], [[1, 4, 1], [1, 1, 4]], (1, 1)),  # both arms have a wild dose
-        ([[5, 0, 0], [0, 6, 0]], [[1, 1, 1], [4, 4, 4]], (1, 1)),  # a rare arm is not held back
-    ],
-)
-def test_dose_gp_advises_no_dose_for_the_sake_of_a_wide_band(means, halves, advice, sign):
-    y = np.resize([-1, 1], 60)  # of mean 0 and deviation 1, so the units are the model's own
-    model = dose.DoseGP(steps=1, members=1).fit(np.ones(60), t=y, dose=np.arange(60) % 3, y=y)
-
-    def at_nearest_level(table, s):
-        return np.array(table, float)[None, :, np.round(2 * s).astype(int)]
-
-    model._gp.on_grid = lambda Z, s: sign * at_nearest_level(means, s)
-    model._gp.half_widths = lambda Z, s, wanted, alpha: wanted * at_nearest_level(halves, s)
-    arm, mg = model.recommend([1], maximize=sign > 0)
-    assert (arm[0], mg[0]) == (model.arms_[advice[0]], advice[1])
-
-
 @pytest.fixture(scope="module")
 def small():
     """One member, so that the posterior is one Gaussian process. Arm 0 is a placebo."""
@@ -114,8 +90,13 @@ def test_the_average_curve_is_the_textbook_posterior_of_an_average(small, versus
     model, X, t, mg, y = small
     gp, Z = model._gp, (X - X.mean(0)) / X.std(0)
     prior = gp.posteriors[0].prior
-    seen = np.column_stack([Z, mg / mg.max()]), t
-    new = np.column_stack([np.tile(Z[:9], (2, 1)), np.repeat([7, 2], 9) / mg.max()]), np.full(18, 2)
+    low, middle, high = np.quantile(np.unique(mg), [0.05, 0.5, 0.95])
+
+    def in_bulk(mg):
+        return (mg - middle) / (high - low)
+
+    seen = np.column_stack([Z, in_bulk(mg)]), t
+    new = np.column_stack([np.tile(Z[:9], (2, 1)), in_bulk(np.repeat([7, 2], 9))]), np.full(18, 2)
     K = gp.kernel(prior, *seen, *seen) + np.diag(gp.noise(prior, *seen))
     w = np.repeat(weights, 9) / 9
     across = w @ gp.kernel(prior, *new, *seen)

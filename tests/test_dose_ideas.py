@@ -1,4 +1,4 @@
-"""Each dose estimator's own idea, against planted curves, finite differences and closed forms."""
+"""Each dose estimator's own idea, against planted curves, hand-worked cases and closed forms."""
 
 import autograd.numpy as anp
 import numpy as np
@@ -6,9 +6,10 @@ import pytest
 from autograd import grad
 from pytest import approx
 
-import nets
+from baselines import OLS2
 from metaite_lab import dose
-from metaite_lab.dose import _gp, _networks
+from metaite_lab.dose import gp, networks
+from nets import mlp
 
 
 def rows(n, p, seed=0):
@@ -77,6 +78,15 @@ def test_knn_keeps_the_dose_among_fifty_idle_covariates():
     assert rise(dose.DoseKNN()) > 7 and rise(dose.DoseKNN(dose_weight=0.001)) < 3  # truly 8
 
 
+def test_any_estimator_can_be_given_the_dose_as_a_column():
+    class DoseLines(dose.DoseAsColumn):
+        inner = OLS2
+
+    X, t, s = rows(20, 1)
+    model = DoseLines().fit(X, t=t, dose=50 * s, y=X[:, 0] + np.where(t, -100 * s, 50 * s))
+    assert model.curves([[1]], doses=[10, 30])[0] == approx(np.array([[11, 31], [-19, -59]]))
+
+
 def started(model, arm=(0, 1) * 10, s=None):
     """A network's starting weights, for two arms and three covariates."""
     s = np.linspace(0, 1, len(arm)) if s is None else s
@@ -107,6 +117,20 @@ def test_a_row_trains_only_the_path_of_its_arm_and_dose(model, arm, s, expected)
     assert moved(model, started(model), arm, s) == expected
 
 
+@pytest.mark.parametrize("make", [dose.DRNet, dose.FlatDRNet])
+def test_a_dose_on_a_border_belongs_to_the_range_above_it(make):
+    # Four ranges over 20 to 100 mg meet at 40, 60 and 80. The top dose has no range above it.
+    model = make(ranges=4, steps=1, held_out=0)
+    model.fit(
+        np.zeros(18), t=np.repeat([0, 1], 9), dose=np.r_[20:101:10, 20:101:10], y=[-1, 0, 1] * 6
+    )
+    W, b = model.params_["heads"][-1]
+    model.params_["heads"][-1] = 0 * W, np.arange(8).reshape(b.shape)  # head i answers i
+    mg = [20, 39.9, 40, 59.9, 60, 79.9, 80, 100]
+    heads = model.curves([0], doses=mg)[0] / np.std([-1, 0, 1])
+    assert heads == approx(np.array([[0, 0, 1, 1, 2, 2, 3, 3], [4, 4, 5, 5, 6, 6, 7, 7]]))
+
+
 def test_a_range_without_rows_borrows_the_nearest_head_of_its_own_arm():
     model = dose.DRNet()
     params = started(model, arm=[0, 0, 1, 1], s=[0.1, 0.3, 0.5, 1.0])
@@ -135,71 +159,32 @@ def test_an_edit_to_hidden_reaches_every_layer(model, monkeypatch):
         return np.diff(model._forward(params, x, np.zeros(3, int), np.zeros(3, "f"))[:, 0], 2)
 
     assert abs(bend()) > 0.01
-    monkeypatch.setattr(_networks, "hidden", without_activation)
+    monkeypatch.setattr(networks, "hidden", without_activation)
     assert abs(bend()) < 1e-5  # the whole net is a straight line
 
 
-def test_routed_layers_match_a_loop_and_finite_differences(finite_differences):
-    rng, route = np.random.default_rng(0), np.array([2, 0, 2, 2, 0])  # copy 1 has no rows
-    x, W, b = parts = [rng.normal(size=shape) for shape in [(5, 3), (3, 3, 2), (3, 1, 2)]]
-    by_loop = [x[i] @ W[copy] + b[copy, 0] for i, copy in enumerate(route)]
-    assert _networks._routed_dense(x, W, b, route) == approx(np.array(by_loop))
-    vector, unflatten = nets.flatten(parts)
-
-    def f(vector):
-        return anp.sum(anp.sin(_networks._routed_dense(*unflatten(vector), route)))
-
-    assert grad(f)(vector) == approx(finite_differences(f, vector), abs=1e-6)
-
-
-def test_the_rows_that_fill_a_trees_leaves_cannot_move_its_splits():
-    X, t, _ = rows(400, 5)
-    w, halves = t[:, None] - 0.5, np.split(np.arange(400), 2)
-    r = w[:, 0] * np.sign(X[:, 0])
-
-    def grown(r):
-        tree, means = dose.CausalForest()._honest_tree(
-            np.random.default_rng(0), X, w, r, *halves, 10
-        )
-        return list(tree.cut), means
-
-    (cuts, means), other = grown(r), w[:, 0] * np.sign(X[:, 1])
-    same_cuts, other_means = grown(np.append(r[:200], other[200:]))
-    assert same_cuts == cuts and not np.allclose(other_means, means)
-    assert grown(np.append(other[:200], r[200:]))[0] != cuts
-
-
-def test_the_forest_splits_where_the_effect_changes_and_not_where_the_outcome_does():
-    X, t, _ = rows(2000, 5)
-    model = dose.CausalForest(trees=30).fit(X, t=t, y=3 * X[:, 1] + 2 * t * np.sign(X[:, 0]))
-    assert {tree.column[0] for tree, _ in model._outcome.trees} == {1}
-    assert {tree.column[0] for tree, _ in model._effects.trees} == {0}
-    assert model.effect([[-1, 0, 0, 0, 0], [1, 0, 0, 0, 0]]) == approx([-2, 2], abs=0.3)
-
-
-@pytest.mark.slow
-def test_the_forest_adjusts_for_confounding_with_three_arms():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(3000, 3))
-    t = np.digitize(X[:, 0] + rng.normal(0, 1.5, 3000), [-0.7, 0.7])
-    model = dose.CausalForest(trees=30).fit(X, t=t, y=2 * X[:, 0] + np.array([0, 1, -2])[t])
-    assert [model.ate(X, T1=1), model.ate(X, T1=2)] == approx([1, -2], abs=0.25)
+def test_the_mask_sends_each_row_through_its_own_copy_of_a_layer():
+    W = np.array([[[1], [2]], [[9], [9]], [[10], [20]]])
+    b = np.array([[[0.5]], [[9]], [[-1]]])
+    h = np.array([[1, 1], [1, 2], [0, 3]])
+    found = mlp(*networks._routed((W, b), h, route=np.array([2, 0, 2])))
+    assert found[:, 0] == approx([10 + 20 - 1, 1 + 4 + 0.5, 60 - 1])
 
 
 def test_the_dose_kernel_is_matern_five_halves():
     r = 5**0.5 * 2 * 0.3
-    assert _gp._matern(np.array([0.1]), np.array([0.1, 0.4]), np.log(2))[0] == approx(
+    assert gp._matern(np.array([0.1]), np.array([0.1, 0.4]), np.log(2))[0] == approx(
         [1, (1 + r + r**2 / 3) * np.exp(-r)]
     )
 
 
 def test_every_hyperparameter_of_dose_gp_changes_its_covariance():
     X, t, s = rows(40, 2)
-    gp = dose.DoseGP(members=1, steps=1).fit(X, t=t, dose=s, y=X[:, 0])._gp
-    prior, Z = gp.posteriors[0].prior, np.column_stack([X, s])
+    inner = dose.DoseGP(members=1, steps=1).fit(X, t=t, dose=s, y=X[:, 0] + s)._gp
+    prior, Z = inner.posteriors[0].prior, np.column_stack([X, s])
 
     def covariance(prior):
-        return gp.kernel(prior, Z, t, Z, t) + np.diag(gp.noise(prior, Z, t))
+        return inner.kernel(prior, Z, t, Z, t) + np.diag(inner.noise(prior, Z, t))
 
     for name in prior.keys() - {"ramps"}:
         assert not np.allclose(covariance(prior | {name: prior[name] + 1}), covariance(prior)), name
@@ -209,13 +194,12 @@ def test_dose_gp_gives_the_textbook_posterior_of_its_kernel():
     X, t, s = rows(60, 3)
     y = X[:, 0] * s + t * np.sin(6 * s) + np.random.default_rng(1).normal(0, 0.2, 60)
     model = dose.DoseGP(members=1, steps=15).fit(X, t=t, dose=s, y=y)
-    prior, Z = model._gp._priors[0], (X - X.mean(0)) / X.std(0)
-    seen, (low, high) = (np.column_stack([Z, s]), t), model.curve_interval(X[:4], doses=0.3)
-    K = model._gp.kernel(prior, *seen, *seen) + np.diag(
-        model._gp.noise(prior, *seen) * model._gp._rows.inflation
-    )
+    prior, Z = model._gp.posteriors[0].prior, (X - X.mean(0)) / X.std(0)
+    u = (s - 0.5) / 0.9  # from the median, in units of the middle nine tenths
+    seen, (low, high) = (np.column_stack([Z, u]), t), model.curve_interval(X[:4], doses=0.3)
+    K = model._gp.kernel(prior, *seen, *seen) + np.diag(model._gp.noise(prior, *seen))
     for arm in (0, 1):
-        new = np.column_stack([Z[:4], np.full(4, 0.3)]), np.full(4, arm)
+        new = np.column_stack([Z[:4], np.full(4, -0.2 / 0.9)]), np.full(4, arm)
         across, among = model._gp.kernel(prior, *new, *seen), model._gp.kernel(prior, *new, *new)
         mean = y.mean() + across @ np.linalg.solve(K, y - y.mean())
         half = 1.959964 * y.std() * np.diag(among - across @ np.linalg.solve(K, across.T)) ** 0.5
@@ -237,13 +221,11 @@ def test_dose_gps_bands_cover_the_truth_and_widen_where_no_dose_was_given():
 
 
 @pytest.mark.slow
-def test_dose_gp_trusts_the_noisy_rows_at_a_peak_and_ignores_a_typo():
-    X, t, s = rows(200, 2)
-    curve = 10 * np.exp(-(((s - 0.7) / 0.08) ** 2))
-    y = curve + (0.1 + 0.04 * curve) * np.random.default_rng(1).normal(size=200)
-    typo = np.argmin(abs(s - 0.3))
-    y[typo] = -999
-    with pytest.warns(UserWarning, match="such as -999"):
-        model = dose.DoseGP(members=1).fit(X, t=t, dose=s, y=y)
-    assert model.curves(X[:20], doses=[0.3, 0.7]).mean((0, 1)) == approx([0, 10], abs=0.5)
-    assert np.delete(model._gp._rows.inflation, typo) == approx(1)
+def test_a_few_huge_doses_do_not_flatten_the_curve_where_the_rest_lie():
+    X, _, s = rows(200, 2)
+    mg = np.append(4 * s[:-3], [40, 100, 300])
+    y = mg + 2 * np.sin(3 * mg) + np.random.default_rng(1).normal(0, 0.3, 200)
+    with pytest.warns(UserWarning, match="crowd around"):
+        model = dose.DoseGP(members=1).fit(X, dose=mg, y=y)
+    at = np.linspace(0.5, 3.5, 7)
+    assert model.curves(X, doses=at).mean((0, 1)) == approx(at + 2 * np.sin(3 * at), abs=0.3)

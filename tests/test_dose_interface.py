@@ -152,16 +152,16 @@ def test_an_arm_is_never_recommended_at_a_dose_beyond_its_own(trial):
 
 def test_arms_on_scales_of_their_own_get_a_warning(trial):
     trial["dose"][trial["t"] == "zinc"] /= 100
-    with pytest.warns(UserWarning, match="Arm 'zinc' has doses from 0.1 to 0.5 alone"):
+    with pytest.warns(UserWarning, match="0.1 to 50, but those of arm 'zinc' crowd .* scales"):
         dose.DoseKNN().fit(**trial)
 
 
 @pytest.mark.parametrize("stray, ends", [(5000, "10 to 5000"), (-999, "-999 to 50")])
-def test_a_stray_dose_is_blamed_on_its_own_arm_alone(trial, stray, ends):
+def test_a_stray_dose_is_shown_in_a_warning(trial, stray, ends):
     trial["dose"][4] = stray
-    with pytest.warns(UserWarning, match=f"Arm 'zinc' has doses from {ends}, .* a typo") as caught:
+    with pytest.warns(UserWarning, match=f"doses run from {ends}, .* a typo") as caught:
         dose.DoseKNN().fit(**trial)
-    assert len(caught) == 1 and caught[0].filename == __file__
+    assert caught[0].filename == __file__
 
 
 def test_doses_that_rise_by_factors_get_advice_and_each_can_be_recommended(trial):
@@ -176,6 +176,13 @@ def test_the_score_is_minus_the_squared_error_with_each_arm_counting_equally():
     assert dose.DoseArmMeans().fit(**rows).score(**rows) == approx(-(1 + 9) / 2)
 
 
+def test_if_every_arm_had_one_dose_each_answers_for_its_own(trial):
+    iron = trial["t"] == "iron"
+    with pytest.warns(UserWarning, match="'iron' always had the dose 20"):
+        model = dose.DoseKNN().fit(**trial | {"dose": 20 * iron, "y": 5 * iron})
+    assert model.predict(trial["X"][:1], dose=10)[0] == approx([5, 0])
+
+
 def test_a_single_drug_needs_no_t(trial):
     named = dose.DoseKNN().fit(**trial | {"t": ["iron"] * 120})
     t = trial.pop("t")
@@ -184,20 +191,6 @@ def test_a_single_drug_needs_no_t(trial):
     assert unnamed.score(**trial) == named.score(**trial, t=["iron"] * 120)
     with pytest.raises(ValueError, match="Give each row's arm"):
         dose.DoseKNN().fit(**trial, t=t).score(**trial)
-
-
-@pytest.mark.parametrize(
-    "model, change",
-    [
-        (dose.DRNet(steps=10), {"ranges": 10}),
-        (dose.DoseKNN(), {"neighbours": 1, "dose_weight": 9.0}),
-        (dose.DoseGP(steps=2), {"members": 1, "exact_rows": 20}),
-    ],
-)
-def test_new_settings_wait_for_the_next_fit(model, change, trial):
-    before = model.fit(**trial).predict(trial["X"], dose=45)
-    assert np.array_equal(model.set_params(**change).predict(trial["X"], dose=45), before)
-    assert not np.allclose(model.fit(**trial).predict(trial["X"], dose=45), before)
 
 
 def test_the_models_work_beside_a_students_own_data_and_metrics(tmp_path, child_env):

@@ -34,7 +34,7 @@ def _measure(model: Any, d: dose.DoseDataset) -> dict[str, Any]:
         curves = np.broadcast_to(d.truth.mean(0), d.truth.shape)
     else:
         with warnings.catch_warnings():  # the errors cover all doses, seen in an arm or not
-            warnings.filterwarnings("ignore", "The dose .* is outside")
+            warnings.simplefilter("ignore", dose.ExtrapolationWarning)
             curves = model.fit(d.X, t=d.t, dose=d.dose, y=d.y).curves(d.X_test, doses=d.doses)
     metrics: list[Any] = [dose.rmise, dose.root_dpe, dose.root_pe]
     found = {metric.__name__: metric(curves, d.truth) for metric in metrics}

@@ -12,6 +12,7 @@ import numpy as np
 
 from estimator import Array, rows_by_arm
 from metaite_lab.forest import Split, grow, halfway
+from metaite_lab.ridge import ridge_from_products
 
 _LEAST_ROWS = 10  # in a group
 
@@ -20,33 +21,26 @@ class Support:
     """One tree groups all rows by their arms, and one for each arm groups its rows by the dose."""
 
     def __init__(self, Z: Array, arm: Array, s: Array) -> None:
-        in_arm = np.eye(arm.max() + 1)[arm]
-        self._by_arm = _Groups(Z, in_arm, lambda rows: arm[rows])
-        counts = self._by_arm.sums(in_arm)
-        expected = counts.sum(1, keepdims=True) * in_arm.mean(0)
-        # A group lacks an arm if it has under a tenth of its share. The 1 allows for rare arms.
-        self._has_arm = counts + 1 >= 0.1 * expected
-        self.arms = [_ArmSupport(Z[rows], s[rows]) for rows in rows_by_arm(arm)]
+        self._arm = arm
+        self._by_arm = _Groups(Z, np.eye(arm.max() + 1)[arm], lambda in_arm: in_arm.argmax(1))
+        self._doses = [s[rows] for rows in rows_by_arm(arm)]
+        self._by_dose = [
+            _Groups(Z[rows], s[rows, None], _dose_classes) for rows in rows_by_arm(arm)
+        ]
+        self.unexplained = [groups.unexplained for groups in self._by_dose]
 
     def at(self, Z: Array, grid: Array) -> Array:
         """(n, k, g): did rows like these get that arm, at about that dose?"""
-        has_dose = np.stack([own.at(Z, grid) for own in self.arms], axis=1)
-        return self._has_arm[self._by_arm.of(Z), :, None] & has_dose
+        has_arm = self._by_arm.judge(Z, self._has_arm)
+        has_dose = [
+            groups.judge(Z, lambda members, s=s: _near(s[members], grid))
+            for groups, s in zip(self._by_dose, self._doses, strict=True)
+        ]
+        return has_arm[:, :, None] & np.stack(has_dose, axis=1)
 
-
-class _ArmSupport:
-    """The doses of one arm. `unexplained` is the share of their variance that Z leaves open."""
-
-    def __init__(self, Z: Array, s: Array) -> None:
-        self._s = s
-        self._groups = _Groups(Z, s[:, None], lambda rows: _dose_classes(s[rows]))
-        self.unexplained = self._groups.unexplained[0]
-
-    def at(self, Z: Array, grid: Array) -> Array:
-        """(n, g)."""
-        groups, group = np.unique(self._groups.of(Z), return_inverse=True)
-        found = np.array([_near(self._s[self._groups.known == each], grid) for each in groups])
-        return found[group]
+    def _has_arm(self, members: Array) -> Array:
+        """A group lacks an arm if it has under a tenth of its share. The 1 spares rare arms."""
+        return np.bincount(self._arm, members) + 1 >= 0.1 * np.bincount(self._arm) * members.mean()
 
 
 def _near(given: Array, grid: Array) -> Array:
@@ -60,6 +54,7 @@ def _near(given: Array, grid: Array) -> Array:
 
 def _dose_classes(s: Array) -> Array:
     """From the lowest tenth to the highest, so a split can find a change of spread or of limit."""
+    s = s.ravel()
     cuts = np.quantile(s, [0.1, 0.5, 0.9])
     # A dose on a cut gets a class to itself, if it is common: as 0 is, when most had none.
     common = [cut for cut in cuts if np.mean(s == cut) >= 0.1]
@@ -67,38 +62,37 @@ def _dose_classes(s: Array) -> Array:
 
 
 class _Groups:
-    """The leaves of a tree whose splits tell classes(rows) apart. `known` has each row's leaf.
+    """The leaves of a tree whose splits tell classes(targets) apart.
 
     A tree is poor at sums of many columns, so it may also split on a linear fit to the targets.
+    `unexplained` is the share of the first target's variance that the better of the two misses.
     """
 
     def __init__(self, Z: Array, targets: Array, classes: Callable[[Array], Array]) -> None:
         self._centre = Z.mean(0)
-        targets = targets - targets.mean(0)
+        centred = targets - targets.mean(0)
         variance = targets.var(0) + 1e-12
-        slopes, fitted = _ridge(Z - self._centre, targets)
-        left_by_line = np.mean((targets - fitted) ** 2, axis=0) / variance
+        slopes, fitted = _leave_one_out(Z - self._centre, centred)
+        left_by_line = np.mean((centred - fitted) ** 2, axis=0) / variance
         useful = left_by_line < 0.95
         self._slopes = slopes[:, useful]
         X = np.hstack([Z, fitted[:, useful]])
-        self._tree = grow(X, np.arange(len(X)), lambda rows: _clear_split(X[rows], classes(rows)))
-        self.known = self._tree.leaves(X)
-        means = self.sums(targets)[self.known] / np.bincount(self.known)[self.known, None]
-        left_by_tree = np.mean((targets - means) ** 2, axis=0) / variance
-        self.unexplained = np.minimum(left_by_line, left_by_tree)
+        self._tree = grow(X, np.arange(len(X)), lambda i: _clear_split(X[i], classes(targets[i])))
+        self._leaf = self._tree.leaves(X)
+        means = np.bincount(self._leaf, targets[:, 0]) / np.maximum(np.bincount(self._leaf), 1)
+        left_by_tree = np.var(targets[:, 0] - means[self._leaf]) / variance[0]
+        self.unexplained = min(left_by_line[0], left_by_tree)
 
-    def of(self, Z: Array) -> Array:
-        """(n,): the groups of new rows."""
-        return self._tree.leaves(np.hstack([Z, (Z - self._centre) @ self._slopes]))
-
-    def sums(self, values: Array) -> Array:
-        """Each group's sums of the known rows' (n, c) values."""
-        return np.column_stack([np.bincount(self.known, column) for column in values.T])
+    def judge(self, Z: Array, rule: Callable[..., Array]) -> Array:
+        """For each new row, rule(members), where `members` marks the known rows of its group."""
+        found = self._tree.leaves(np.hstack([Z, (Z - self._centre) @ self._slopes]))
+        leaves, place = np.unique(found, return_inverse=True)
+        return np.array([rule(self._leaf == leaf) for leaf in leaves])[place]
 
 
-def _ridge(Z: Array, targets: Array) -> tuple[Array, Array]:
+def _leave_one_out(Z: Array, targets: Array) -> tuple[Array, Array]:
     """The slopes, and each row's prediction from the other rows alone. Both inputs are centred."""
-    pull = np.linalg.solve(Z.T @ Z + np.eye(Z.shape[1]), Z.T)
+    pull = ridge_from_products(Z.T @ Z, Z.T, 1.0)
     slopes = pull @ targets
     leverage = np.sum(Z * pull.T, axis=1, keepdims=True) + 1 / len(Z)  # the mean has its share
     return slopes, targets - (targets - Z @ slopes) / (1 - leverage)

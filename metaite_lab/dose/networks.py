@@ -6,27 +6,28 @@ DRNet        head[arm, range of s](block[arm](Φ(x)), s)
 FlatDRNet    head[arm, range of s](block[arm, range of s](Φ(x)), s)
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import autograd.numpy as np
-from autograd.extend import defvjp_argnums, primitive
 from numpy.random import Generator
 
 import nets
 from estimator import hold_out
-from metaite_lab.dose._base import DoseEstimator
+from metaite_lab.dose.interface import DoseEstimator
 from nets import Array, Params, Tree, hidden, init_mlp, mlp
 
 
-def _routed(layers: Params, h: Array, route: Array) -> Array:
-    """Hidden layers, of which there is a stack of copies. Row i takes copy route[i]."""
-    for W, b in layers:
-        # `hidden` cannot route, so it gets a layer that changes nothing, and adds its activation.
-        identity = np.eye(W.shape[-1], dtype="f"), np.zeros(W.shape[-1], "f")
-        h = hidden([identity], _routed_dense(h, W, b, route))
-    return h
+def _routed(layer: tuple[Array, Array], h: Array, route: Array) -> tuple[Params, Array]:
+    """A plain layer and its input, in which row i meets only copy route[i] of a stacked layer.
+
+    The copies are laid end to end, and a mask keeps each row's input in its own copy's place.
+    """
+    W, b = layer
+    used = np.unique(route)
+    mask = (route[:, None] == used).astype("f")
+    spread = np.reshape(mask[:, :, None] @ h[:, None, :], (len(h), -1))
+    return [(np.reshape(W[used], (-1, W.shape[-1])), mask @ b[used, 0])], spread
 
 
 def _with_dose(h: Array, s: Array) -> Array:
@@ -67,9 +68,7 @@ class _DoseNet(DoseEstimator):
     def _fit(self, Z: Array, arm: Array, s: Array, y: Array, rng: Generator) -> None:
         if self.held_out >= 1:
             raise ValueError(f"held_out must be a share below 1, but is {self.held_out}.")
-        Z = Z.astype("f")
-        s = s.astype("f")
-        y = y.astype("f")[:, None]
+        Z, s, y = (values.astype("f") for values in (Z, s, y[:, None]))
         train, held = hold_out(rng, arm, self.held_out)
         held = rng.permutation(held)[:2000]
         objective = nets.Objective(self.steps)
@@ -96,8 +95,7 @@ class _DoseNet(DoseEstimator):
         self.history_["fit"] = objective.fits
 
     def _predict(self, Z: Array, s: Array) -> Array:
-        Z = Z.astype("f")
-        s = s.astype("f")
+        Z, s = Z.astype("f"), s.astype("f")
         arms = range(len(self.arms_))
         out = np.hstack([self._forward(self.params_, Z, np.full(len(Z), j), s) for j in arms])
         return nets.sigmoid(out.astype(float)) if self.binary_ else out.astype(float)
@@ -124,8 +122,10 @@ class DoseTARNet(_DoseNet):
         return {"first": first, "heads": _copies(head, len(self.arms_))}
 
     def _forward(self, params: Tree, x: Array, arm: Array, s: Array) -> Array:
-        phi = hidden(params["first"], _with_dose(x, s))
-        return _routed_dense(_routed(params["heads"][:-1], phi, arm), *params["heads"][-1], arm)
+        h = hidden(params["first"], _with_dose(x, s))
+        for layer in params["heads"][:-1]:
+            h = hidden(*_routed(layer, h, arm))
+        return mlp(*_routed(params["heads"][-1], h, arm))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -159,45 +159,14 @@ class DRNet(_DoseNet):
     def _forward(self, params: Tree, x: Array, arm: Array, s: Array) -> Array:
         head = self._head_of[arm, self._range(s)]
         h = hidden(params["first"], x)  # shared by all, and blind to the dose
-        h = _routed(params["blocks"], h, head if self._block_per_range else arm)
+        for layer in params["blocks"]:
+            h = hidden(*_routed(layer, h, head if self._block_per_range else arm))
         for layer in params["heads"][:-1]:
-            h = _routed([layer], _with_dose(h, s), head)
-        return _routed_dense(_with_dose(h, s), *params["heads"][-1], head)
+            h = hidden(*_routed(layer, _with_dose(h, s), head))
+        return mlp(*_routed(params["heads"][-1], _with_dose(h, s), head))
 
 
 class FlatDRNet(DRNet):
     """DRNet without its hierarchy: as deep, but an arm's dose ranges share nothing beyond Φ."""
 
     _block_per_range: ClassVar[bool] = True
-
-
-def _groups(route: Array) -> list[tuple[int, Array]]:
-    order = np.argsort(route, kind="stable")
-    copies, starts = np.unique(route[order], return_index=True)
-    return [(c, order[a:b]) for c, a, b in zip(copies, starts, [*starts[1:], None], strict=True)]
-
-
-@primitive
-def _routed_dense(x: Array, W: Array, b: Array, route: Array) -> Array:
-    """x[i]·W[route[i]] + b[route[i]]. As one operation, autograd need not trace every copy."""
-    out = b[route, 0]
-    for copy, rows in _groups(route):
-        out[rows] += x[rows] @ W[copy]
-    return out
-
-
-def _routed_dense_vjp(wanted: Any, out: Array, args: Any, _: Any) -> Callable[[Array], Any]:
-    def vjp(g: Array) -> list[Array]:
-        x, W, b, route = args
-        g_x, g_W, g_b = map(np.zeros_like, (x, W, b))
-        for copy, rows in _groups(route):
-            part = g[rows]
-            g_x[rows] = part @ W[copy].T
-            g_W[copy] = x[rows].T @ part
-            g_b[copy] = part.sum(0)
-        return [(g_x, g_W, g_b)[i] for i in wanted]
-
-    return vjp
-
-
-defvjp_argnums(_routed_dense, _routed_dense_vjp)
