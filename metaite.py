@@ -141,7 +141,7 @@ def draw_episode(
     sizes = np.array([len(rows) for rows in arms])
     weights = np.sqrt(sizes)
     # Where arms are too small to fill a task, an episode has fewer shots and more tasks.
-    half = int(np.ceil(weights @ sizes / weights.sum() / 2))
+    half = round(weights @ sizes / weights.sum() / 2)
     if half < shots:
         tasks, shots = max(tasks, min(len(arms), tasks * shots // half)), half
     support, query = np.zeros((2, tasks, shots), int)

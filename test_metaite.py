@@ -144,11 +144,11 @@ def test_the_published_loss_rewards_being_wrong_about_the_source_arm():
 @mark.parametrize("steps, slope", [(0, 0), (1, 1 / 2), (2, 3 / 4)])
 def test_an_arm_is_predicted_by_the_start_adapted_to_its_rows(steps, slope):
     # With no hidden layer the net is w·x + b, and here it starts at w = b = 0. Arm 1 has y = x, so
-    # its loss is (w - 1)² + b², and with α = 1/4 each step takes w half of the way to 1.
+    # with α = 1/4 each step takes w half of the way to 1. In arm 0 it heads for -2.
     line = MetaITE(encoder=(), head=(), first_scale=0, steps=0, ramps=False, closed_form=False)
     line.set_params(inner_lr=0.25, inner_steps=steps)
-    line.fit([-1, 1, -1, 1], t=[0, 0, 1, 1], y=[1, -1, -1, 1])
-    assert line.predict([1])[0] == approx([-slope, slope])
+    line.fit([-1, 1, -1, 1], t=[0, 0, 1, 1], y=[2, -2, -1, 1])
+    assert line.predict([1])[0] == approx([-2 * slope, slope])
 
 
 def error_on_related_arms(seed, **settings):
@@ -157,7 +157,7 @@ def error_on_related_arms(seed, **settings):
     x, t, strength = rng.uniform(-2, 2, 240), np.arange(240) % 12, np.linspace(-2, 2, 12)
     truth = np.outer(np.sin(3 * x), strength)
     y = truth[np.arange(240), t] + rng.normal(0, 0.3, 240)
-    model = MetaITE(steps=300, tasks=5, shots=10, outer_lr=0.01, seed=seed, **settings)
+    model = MetaITE(steps=300, shots=10, outer_lr=0.01, seed=seed, **settings)
     return rmse(model.fit(x, t=t, y=y).predict(x), truth)
 
 
@@ -194,12 +194,12 @@ class OneLevelPerArm(MetaGP):
 
 
 def test_a_posterior_weighs_the_prior_and_the_rows_by_their_precisions():
-    # Arm 0 has two outcomes of -1, and arm 1 two of +1, so y is already standardised.
-    model = OneLevelPerArm(steps=1, members=1).fit([0, 1, 0, 1], t=[0, 0, 1, 1], y=[-1, -1, 1, 1])
-    # The prior says 0 with precision 1, and two rows say ±1 with precision 2·½. They meet halfway.
-    assert model.predict([0])[0] == approx([-0.5, 0.5])
-    # Precisions add, so each arm keeps the variance ½. The effect is 1, with the variance ½ + ½.
-    assert model.ate_interval([0]) == approx((1 - 1.96, 1 + 1.96), abs=1e-3)
+    y = [-1.4, -0.2, 0.2, 1.4]  # already standardised. The arms' means are -0.8 and 0.8.
+    model = OneLevelPerArm(steps=1, members=1).fit([0, 1, 0, 1], t=[0, 0, 1, 1], y=y)
+    # The prior says 0 with precision 1, and two rows say ±0.8 with precision 2·½: halfway, then.
+    assert model.predict([0])[0] == approx([-0.4, 0.4])
+    # Precisions add, so each arm keeps the variance ½. The effect is 0.8, with the variance ½ + ½.
+    assert model.ate_interval([0]) == approx((0.8 - 1.96, 0.8 + 1.96), abs=1e-3)
 
 
 def test_an_interval_is_wider_where_the_rare_arm_has_no_rows():
