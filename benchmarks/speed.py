@@ -1,7 +1,7 @@
 """Time and memory, as ratios in one run. Set OMP_NUM_THREADS=1 and OPENBLAS_NUM_THREADS=1 first.
 
 python benchmarks/speed.py gradient    # one meta-gradient, by four routes; needs ".[bench]"
-python benchmarks/speed.py rows        # how a fit grows with the rows
+python benchmarks/speed.py fits        # how a fit grows with the rows, and with the arms
 """
 
 import argparse
@@ -18,6 +18,7 @@ from autograd import grad
 import nets
 from metagp import MetaGP
 from metaite import MetaITE, Tasks, meta_loss
+from metaite_lab.lowrank import FastMetaITE
 
 PAPER = MetaITE.paper()
 
@@ -71,8 +72,8 @@ def routes(features: int) -> dict[str, Callable[[], Any]]:
     by_jax = jax.jit(jax.grad(partial(peer_loss, jax.numpy, jax.nn.elu, jax.grad, jax.vmap)))
     tensors, arrays = (nets.tree_map(f, [params, tasks]) for f in (torch.tensor, jax.numpy.array))
     return {
-        "lowrank.py": ours(PAPER),
-        "plain autograd": ours(MetaITE.paper(fast=False)),
+        "FastMetaITE": ours(FastMetaITE.paper()),
+        "MetaITE": ours(PAPER),
         "torch.func": lambda: by_torch(*tensors),
         "JAX, compiled": lambda: jax.block_until_ready(by_jax(*arrays)),
     }
@@ -108,34 +109,25 @@ def time_gradient() -> None:
                 times[name] += [seconds(step) for _ in range(4)]
         for name, taken in times.items():
             median = np.median(taken)
-            ratio = median / np.median(times["lowrank.py"])
+            ratio = median / np.median(times["FastMetaITE"])
             print(f"{features:5} features  {name:15}{1e3 * median:8.1f} ms {ratio:6.2f}x")
 
 
-def time_rows() -> None:
+def time_fits() -> None:
     """Tracing slows Python, so memory is that of a one-step fit: more steps hardly add any."""
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(1_000_000, 20))
-    t = rng.integers(3, size=len(X))
-    y = np.sin(X[:, 0]) + t * X[:, 1] + rng.normal(size=len(X))
-    for model in (MetaITE(), MetaGP()):
-        name = type(model).__name__
-        brief = model.clone().set_params(steps=1)
-        costs = []
-        for n in (6000, 60_000):
-            taken = seconds(partial(model.fit, X[:n], t=t[:n], y=y[:n]))
-            memory = megabytes(partial(brief.fit, X[:n], t=t[:n], y=y[:n]))
-            costs.append(np.array([taken, memory]))
-            slower, larger = costs[-1] / costs[0]
-            print(
-                f"{name} {n} rows: {taken:.1f} s ({slower:.1f}x), {memory:.0f} MB ({larger:.1f}x)"
-            )
-        memory = megabytes(partial(brief.predict, X))
-        print(f"{name} predicts a million rows in {memory:.0f} MB; the output is 24, the input 160")
+    for rows, arms in [(1000, 3), (6000, 3), (60_000, 3), (1000, 100), (10_000, 1000)]:
+        X = rng.normal(size=(rows, 20))
+        t = np.arange(rows) % arms
+        y = np.sin(X[:, 0]) + rng.normal(size=arms)[t] * X[:, 1] + rng.normal(size=rows)
+        for kind in (MetaITE, MetaGP):
+            taken = seconds(partial(kind().fit, X, t=t, y=y))
+            memory = megabytes(partial(kind(steps=1).fit, X, t=t, y=y))
+            print(f"{kind.__name__:8}{rows:6} rows {arms:5} arms {taken:6.1f} s {memory:5.0f} MB")
 
 
 if __name__ == "__main__":
-    parts = {"gradient": time_gradient, "rows": time_rows}
+    parts = {"gradient": time_gradient, "fits": time_fits}
     parser = argparse.ArgumentParser()
     parser.add_argument("part", choices=parts, nargs="?", default="gradient")
     parts[parser.parse_args().part]()

@@ -79,7 +79,7 @@ META_SGD = {  # a learnt rate for every weight: each text of metaite.py, and wha
         "w, g, r: w - inner_lr * r * g, params, gradient, rates)"
     ),
     "    penalty = nets.": "    params, _ = params\n    penalty = nets.",
-    "    params, history = ": "    start = start, tree_map(np.ones_like, start)\n    params, history = ",
+    "    params, history": "    start = start, tree_map(np.ones_like, start)\n    params, history",
 }
 
 

@@ -11,13 +11,8 @@ from metaite_lab.models import MODELS, shrunk
 RNG = np.random.default_rng(0)
 X, T, DOSE = RNG.normal(size=(60, 3)), np.arange(60) % 2, RNG.random(60)
 Y = X[:, 0] + T + DOSE + RNG.normal(0, 0.1, 60)
-FOR_DOSES = [
-    kind
-    for kind in vars(dose).values()
-    if isinstance(kind, type)
-    and issubclass(kind, dose.DoseEstimator)
-    and kind != dose.DoseEstimator
-]
+FOR_DOSES = [kind for kind in vars(dose).values() if hasattr(kind, "curves")]
+FOR_DOSES.remove(dose.DoseEstimator)
 
 
 @pytest.mark.parametrize("y", [Y, Y > 1], ids=["numbers", "yes or no"])

@@ -17,9 +17,7 @@ from metrics import root_pehe
 
 def problem(seed, binary, widths=(3, 4, 3, 2, 1), tasks=2, shots=3):
     rng = np.random.default_rng(seed)
-    vector, unflatten = nets.flatten(
-        nets.tree_map(lambda w: w.astype(float), nets.init_mlp(rng, widths))
-    )
+    vector, unflatten = nets.flatten(nets.init_mlp(rng, widths))
     x = [rng.normal(size=(tasks, shots, widths[0])) for _ in range(3)]
     y = [rng.normal(size=(tasks, shots, 1)) for _ in range(2)]
     y = [1.0 * (part > 0) for part in y] if binary else y

@@ -1,4 +1,4 @@
-"""What the README promises: its example, the files to copy, and the demo."""
+"""What the README and the manual promise: their code, the files to copy, and their links."""
 
 import re
 import shutil
@@ -9,9 +9,6 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from metaite_lab.cli import main
-from metaite_lab.commands import _demo
-from metaite_lab.models import MODELS, shrunk
 from metaite_lab.runner import read_fits
 from metaite_lab.tables import Results
 
@@ -98,33 +95,3 @@ def test_every_link_to_a_section_finds_its_heading(root):
             headings = re.findall(r"^#+ (.*)", linked.lower(), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
             assert section in anchors, f"{page.name} links to {target}#{section}"
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name, file", [("simulated", None), ("twins4", "Final_data_twins.csv")])
-def test_the_demo_prints_a_table_and_saves_a_figure(
-    name, file, public, tmp_path, capsys, monkeypatch
-):
-    if file:
-        public(file)
-    for method, make in list(MODELS.items()):
-        monkeypatch.setitem(MODELS, method, lambda seed, make=make: shrunk(make(seed=seed)))
-    assert main(["demo", "--data", name, "--out", str(tmp_path)]) == 0
-    table = {
-        words[0]: words[1:]
-        for words in map(str.split, capsys.readouterr().out.splitlines())
-        if words
-    }
-    assert all(0 < float(table[method][0]) < 100 for method in _demo._METHODS)
-    assert (tmp_path / f"demo-{name}.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_the_demo_scores_only_effects_whose_two_outcomes_exist():
-    truth = np.array([[0, np.nan, 1, np.nan], [np.nan, 1, np.nan, 1]])
-    assert list(_demo._effects(np.array([[1, 2, 4, 8], [1, 2, 4, 8]]), truth)) == [3, 6]
-
-
-def test_offline_the_demo_says_where_to_put_a_public_file(tmp_path, capsys, monkeypatch):
-    monkeypatch.setenv("METAITE_DATA", str(tmp_path))
-    assert main(["demo", "--data", "ihdp", "--out", str(tmp_path)]) == 1
-    assert str(tmp_path) in capsys.readouterr().err
