@@ -304,15 +304,18 @@ class _Search:
         return of_arm + np.minimum(z2[-1], 2 * of_arm)  # what moves no arm confounds nothing
 
     def starts(self, Z: Array) -> list[tuple[Array, Array]]:
-        """Weights and borders: the direction in which the targets rise most, and bend most."""
+        """Weights and borders: the directions in which the targets rise most, and bend most."""
         table = self.table
         gram = table.T @ table + len(table) / 100 * np.eye(table.shape[1])
         slopes = np.linalg.solve(gram, table.T @ (self.whole - self.whole.mean(0)))
-        rising = np.linalg.svd(slopes, full_matrices=False)[0][:, 0]
+        # The outcome sharpens the arms' direction, unless it also follows a line of its own.
+        arms = np.linalg.svd(slopes[:, :-1], full_matrices=False)[0][:, 0]
+        both = np.linalg.svd(slopes, full_matrices=False)[0][:, 0]
         curvatures = (Z.T * target @ Z for target in self.targets.T)  # Li's Hessian directions
-        bending = np.linalg.eigh(sum(H @ H for H in curvatures))[1][:, -1]
-        bending = np.pad(bending, (0, len(rising) - len(bending)))
-        return [(rising, np.r_[0.0]), (rising, np.r_[-1.0, 1]), (bending, np.r_[-0.7, 0.7])]
+        bend = np.linalg.eigh(sum(H @ H for H in curvatures))[1][:, -1]
+        bend = np.pad(bend, (0, len(arms) - len(bend)))
+        one, two = np.zeros(1), np.array([-0.8, 0.8])
+        return [(arms, one), (both, one), (arms, two), (bend, two)]
 
     def shortlist(self, parents: list[Term], ramps: list[Ramp]) -> list[Term]:
         """No parent, and the three that do best in a quick look which ignores the design."""
