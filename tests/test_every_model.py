@@ -11,8 +11,8 @@ from metaite_lab.models import MODELS, shrunk
 RNG = np.random.default_rng(0)
 X, T, DOSE = RNG.normal(size=(60, 3)), np.arange(60) % 2, RNG.random(60)
 Y = X[:, 0] + T + DOSE + RNG.normal(0, 0.1, 60)
-FOR_DOSES = [kind for kind in vars(dose).values() if hasattr(kind, "curves")]
-FOR_DOSES.remove(dose.DoseEstimator)
+BASES = dose.DoseEstimator, dose.DoseAsColumn
+FOR_DOSES = [kind for kind in vars(dose).values() if hasattr(kind, "curves") and kind not in BASES]
 
 
 @pytest.mark.parametrize("y", [Y, Y > 1], ids=["numbers", "yes or no"])
