@@ -182,12 +182,12 @@ def test_an_error_is_shown_with_the_answers_own_line():
         adapted = float(theta - alpha * grad(support_loss)(theta))
         return query_loss(adapted)
 
+    @dataclass(eq=False, kw_only=True)
     class TLearner(Estimator):
+        outcome_learner: Callable
+
         def _fit(self, Z, arm, y, rng):
             self.first = y[len(y)]
-
-        def __init__(self, outcome_learner):
-            super().__init__()
 
     message = check(maml_loss).message
     assert "in your line: adapted = float(" in message and "grad is following" in message
