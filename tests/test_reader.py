@@ -338,7 +338,7 @@ def test_a_column_that_the_file_is_sorted_by_stays(read):
 def test_a_row_with_no_cluster_can_be_skipped(read):
     d = read(text(added("ward", ["", "a", "b", "a"] * 10)), cluster="ward", skip_incomplete=True)
     assert d.clusters.tolist() == [1, 2, 1] * 10 and len(d.X) == len(d.y) == 30
-    assert "10 incomplete rows: 10 in arm 'control'." in describe(d)
+    assert "10 incomplete rows, 10 in arm 'control'." in describe(d)
 
 
 def test_the_flags_choose_the_covariates(read):
@@ -355,7 +355,7 @@ def test_incomplete_rows_are_counted_by_arm_and_keep_their_place(read):
     rows = people()
     rows[1][4], rows[3][4], rows[4][2] = "", "NA", ""
     d = read(text(rows), skip_incomplete=True, by=["home town"], cluster="dose")
-    assert "3 incomplete rows: 2 in arm 'control', 1 in arm ''" in describe(d)
+    assert "3 incomplete rows, 2 in arm 'control'." in describe(d)
     assert d.y.tolist() == [float(row[4]) for row in [rows[2], *rows[5:]]]
     assert len(d.X) == len(d.t) == len(d.clusters) == len(d.groups["home town"]) == 37
     assert [*map(list, d.rows.table.rows())] == rows[1:] and (d.rows.X[4:] == d.X[1:]).all()

@@ -8,6 +8,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -47,12 +49,12 @@ _AMOUNT = {
 
 
 def is_missing(word: str) -> bool:
-    return not word[-1:].isdigit() and bool(_MISSING.fullmatch(word))
+    return bool(_MISSING.fullmatch(word))
 
 
 def is_gap(word: str) -> bool:
     """Whether this stands for a missing value in a column of numbers."""
-    return word in _NO_NUMBER or is_missing(word)
+    return not word[-1:].isdigit() and (word in _NO_NUMBER or is_missing(word))
 
 
 def answers(words: Collection[str]) -> dict[str, int]:
@@ -110,11 +112,23 @@ class Cells:
         self.codes = codes
         self.missing = self.own(codes)
         self.form = tidy if keep_case else normal
-        position: dict[str, int] = {}
-        words = map(self.form, table.column(j))
-        self.index = np.array([position.setdefault(word, len(position)) for word in words])
-        self.words = list(position)
-        self.present = [w for w in self.words if not (is_gap(w) or w in self.missing)]
+
+    @cached_property
+    def words(self) -> list[str]:
+        return list(dict.fromkeys(self.table.words(self.j, self.form)))
+
+    @cached_property
+    def index(self) -> Array:
+        position = {word: place for place, word in enumerate(self.words)}
+        return np.fromiter(map(position.get, self.table.words(self.j, self.form)), int)
+
+    @cached_property
+    def gaps(self) -> Array:
+        return np.array([is_gap(word) or word in self.missing for word in self.words])
+
+    @cached_property
+    def present(self) -> list[str]:
+        return list(compress(self.words, ~self.gaps))
 
     def own(self, codes: Collection[str]) -> set[str]:
         """The codes that hold for this column: each bare CODE, and its own NAME=CODE."""
@@ -123,11 +137,16 @@ class Cells:
 
     def where(self, test: Callable[[str], object]) -> Array:
         """(n,): whether each row's word passes the test."""
-        return np.array([bool(test(word)) for word in self.words])[self.index]
+        return np.fromiter(map(bool, map(test, self.words)), bool)[self.index]
 
     def absent(self) -> Array:
         """(n,): whether each row lacks a label."""
         return self.where(lambda word: is_missing(word) or word.casefold() in self.missing)
+
+    def spread(self, worth: list[Any], otherwise: Any) -> Array:
+        """(n,): what each row is worth, given that of each present word."""
+        place = np.where(self.gaps, -1, np.cumsum(~self.gaps) - 1)
+        return np.array([*worth, otherwise])[place[self.index]]
 
     def by_row(self, known: Mapping[str, float], otherwise: float = -1) -> Array:
         """(n,): what each row's word is worth."""

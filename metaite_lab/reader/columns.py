@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -99,8 +100,9 @@ def decimal_marks(table: Table, columns: Iterable[int]) -> set[str]:
     could as well list numbered items shows nothing.
     """
     shown = set()
+    top = table._replace(blocks=table.blocks[:1])
     for j in columns:
-        words = [word for word in map(normal, table.column(j, blocks=1)) if not is_gap(word)]
+        words = [word for word in top.words(j) if not is_gap(word)]
         fitting = "".join(mark for mark in ".," if all(amount(word, mark) for word in words))
         often = sum(fitting in word for word in words) > max(1, len(words) / 10)
         if len(fitting) == 1 and often and not _are_items(words):
@@ -139,23 +141,24 @@ def _mark_of(cells: Cells, marks: set[str]) -> str:
 def read_numbers(cells: Cells, marks: set[str], advice: str, unit: str | None = None) -> Numbers:
     """`marks` are the file's decimal marks. The `unit` is by default the column's usual one."""
     mark = _mark_of(cells, marks)
-    found = dict(zip(cells.present, amounts(cells.present, mark), strict=True))
-    bad = cells.where(lambda word: word in found and not found[word])
-    if bad.any():  # name the rarest: among yes and no, it is "maybe" that is wrong
+    codes = [code[0] for word in cells.missing if (code := amount(word, "."))]
+    found = amounts(cells.present, mark)
+    if None in found:  # name the rarest: among yes and no, it is "maybe" that is wrong
+        bad = cells.spread([one is None for one in found], False)
         counts = np.bincount(cells.index)[cells.index]
         rarest = bad & (counts == counts[bad].min())
         cells.refuse(rarest, f", where a number such as -16{mark}3 belongs. {advice}")
-    values = cells.by_row({word: one[0] for word, one in found.items() if one}, np.nan) * 1.0
-    codes = [code[0] for word in cells.missing if (code := amount(word, "."))]
+    values = cells.spread([one[0] for one in found if one], np.nan)
     values[np.isin(values, codes)] = np.nan
 
-    units = {word: one[1] for word, one in found.items() if one and one[0] not in (0, *codes)}
+    units = cells.spread([one[1] for one in found if one], "")
+    measured = np.abs(values) > 0  # a zero needs no unit
     if unit is None:
-        unit = max(used := Counter(units.values()), key=used.__getitem__, default="")
-    single = (1, unit.removesuffix("s"))  # 1 day, 2 days
-    odd = {word for word, own in units.items() if own != unit and found[word] != single}
-    expected = f"in {unit!r}" if unit else "with no unit"
-    cells.refuse(cells.where(odd.__contains__), f", where a number {expected} belongs. {advice}")
+        used = Counter(one[1] for one in found if one and one[0])
+        unit = max(used, key=used.__getitem__, default="")
+    single = (values == 1) & (units == unit.removesuffix("s"))  # 1 day, 2 days
+    why = f", where a number {f'in {unit!r}' if unit else 'with no unit'} belongs. {advice}"
+    cells.refuse(measured & (units != unit) & ~single, why)
     return Numbers(cells.name, values, unit, mark)
 
 
@@ -169,7 +172,7 @@ def read_categories(cells: Cells) -> Categories:
 
 def _looks_numeric(cells: Cells) -> bool:
     """Whether most cells are numbers. Letters, as in "3a", are a unit only among many values."""
-    counted = zip(cells.words[:2000], np.bincount(cells.index), strict=False)
+    counted = zip(cells.words[:300], np.bincount(cells.index), strict=False)
     sample = {word: n for word, n in counted if not (is_gap(word) or word in cells.missing)}
     votes: Counter[str] = Counter()
     for word, count in sample.items():
@@ -191,6 +194,10 @@ def _lists_ticks(words: list[str]) -> bool:
 def read_if_numbers(cells: Cells, marks: set[str]) -> Numbers | None:
     """None for a covariate of categories. One value among blanks is such: a ticked box."""
     name = repr(cells.name)
+    text = " ".join(words := cells.table.column(cells.j))
+    if re.fullmatch(r"[-\d. ]*" if "." in marks else r"[-\d ]*", text) and not cells.missing:
+        with suppress(ValueError):  # if there is no gap, numpy reads it ten times sooner
+            return Numbers(cells.name, np.array(words, float))
     if _looks_numeric(cells) and ("," in marks or not _lists_ticks(cells.present)):
         found = read_numbers(
             cells, marks, f"Correct it, or use --categorical {name} or --drop {name}."

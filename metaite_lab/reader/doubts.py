@@ -26,7 +26,7 @@ def refuse_codes(cells: Cells, values: Array, real: Sequence[str]) -> None:
         if code not in vouched and (apart or code < 0 <= rest[0]):
             both = repr(f"{cells.name}={code:.15g}")
             cells.refuse(
-                values[: len(cells.index)] == code,
+                values[: len(cells.table.lines)] == code,
                 f", which stands apart like a code for unknown. If it is one, use --missing {both}"
                 f", or --missing {code:.15g} for all columns. If it is a value, use --real {both}.",
             )
@@ -47,7 +47,8 @@ def _fit_line(X: Array, y: Array) -> tuple[Array, Array, int]:
 
 def _some(n: int, columns: int) -> Array:
     """As many rows as make a quick fit."""
-    return np.random.default_rng(0).permutation(n)[: 1000 + 1_000_000 // (columns + 1)]
+    most = 1000 + 1_000_000 // (columns + 1)
+    return np.random.default_rng(0).choice(n, min(n, most), replace=False)
 
 
 def follows(y: Array, known: Array, extra: Array) -> bool:
@@ -76,7 +77,11 @@ def minding_case(cells: Cells, y: Array) -> Cells:
 def is_serial(values: Array) -> bool:
     """Whether these whole numbers all differ, though so crowded that chance would repeat some."""
     n = len(values)
-    return not (values % 1).any() and np.ptp(values) < max(n, n * n / 20) and len({*values}) == n
+    return _whole(values) and np.ptp(values) < max(n, n * n / 20) and len(np.unique(values)) == n
+
+
+def _whole(values: Array) -> bool:
+    return bool((values == values.round()).all())
 
 
 def waves(values: Array) -> Array:
@@ -111,12 +116,12 @@ def giving_away(X: Array, t: Array, y: Array) -> list[int]:
 
 def _in_step(x: Array, y: Array) -> bool:
     """Whether one is a cut or a rescaling of the other: they order no two rows differently."""
-    n = len(y)
+    x = x * np.sign(np.dot(x - x.mean(), y - y.mean()))
+    for n in (500, len(y)):  # a quick look settles it for most columns
+        if (np.diff(y[np.lexsort((y[:n], x[:n]))]) < 0).any():
+            return False
     rare = min(np.sum(v != np.median(v)) for v in (x, y))
     if rare < 3 or rare * (1 + np.log(n / rare)) < 14:  # chance could put so few rows in order
-        return False
-    x = x * np.sign(np.dot(x - x.mean(), y - y.mean()))
-    if (np.diff(y[np.lexsort((y, x))]) < 0).any():
         return False
     low, high = y[x == x.min()], y[x > x.min()]
     if len(np.unique(x)) == 2 and 0 < max(low, high, key=len).std() < high.min() - low.max():
@@ -130,17 +135,21 @@ def _in_step(x: Array, y: Array) -> bool:
 
 def fixes_arm(values: Array, t: Array) -> bool:
     """Whether each arm has several values to itself, which repeat more than chance allows."""
+    rows = _some(len(t), 20)
+    values, t = values[rows], t[rows]
     levels, first, level = np.unique(values, return_index=True, return_inverse=True)
     chance = (np.bincount(t).max() / len(t)) ** (len(t) - len(levels))
-    return bool(chance < 1e-4 and (t == t[first][level]).all() and np.bincount(t[first]).min() > 1)
+    return bool(chance < 1e-4 and (t == t[first][level]).all() and np.bincount(t[first])[t].min() > 1)
 
 
 def jumps(values: Array, y: Array) -> bool:
     """Whether y differs as much between neighbouring values as between any two, as with codes."""
+    if not _whole(values):
+        return False
     _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
     n = len(y)
     k = len(counts)
-    if k < 4 or n - k < 10 or (values % 1).any():
+    if k < 4 or n - k < 10:
         return False
     y = _ranks(y)  # so that a long tail makes no jump
     means = np.bincount(level, y) / counts

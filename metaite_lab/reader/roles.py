@@ -101,7 +101,7 @@ def read_trial(roles: Roles) -> Trial:
         cluster = roles.cells("cluster")
         gaps[cluster] = cluster.absent()
     for cells, rows in {} if options.skip_incomplete else gaps.items():
-        declared = cells.where({*cells.present, *cells.missing}.__contains__)
+        declared = ~cells.gaps[cells.index] | cells.where(cells.missing.__contains__)
         why = f": a missing value, in {rows.sum():,} rows. Fill those in, or use --skip-incomplete."
         why += f" If NA or - names an arm, use --categorical {arm.name!r}." * (cells is arm)
         cells.refuse(rows & ~declared, why)
@@ -112,10 +112,10 @@ def read_trial(roles: Roles) -> Trial:
 
     warnings = []
     if not kept.all():
-        counts = zip(arm.words, np.bincount(arm.index[~kept]), strict=False)
-        lost = ", ".join(f"{n:,} in arm {arm.spellings[word]!r}" for word, n in counts if n)
+        counts = zip(arm.words, np.bincount(arm.index[~kept & ~no_arm]), strict=False)
+        lost = "".join(f", {n:,} in arm {arm.spellings[word]!r}" for word, n in counts if n)
         warnings.append(
-            f"Skipped {np.sum(~kept):,} incomplete rows: {lost}. The answer is about the rest, and "
+            f"Skipped {np.sum(~kept):,} incomplete rows{lost}. The answer is about the rest, and "
             "is biased if the arm or the outcome decided who went missing."
         )
     if len(np.unique(arm.index[kept])) > len(arms.labels):
@@ -126,7 +126,7 @@ def read_trial(roles: Roles) -> Trial:
 
 def _outcome(cells: Cells, marks: set[str], good: str | None) -> Numbers:
     """Numbers. Of two words, the good one is 1; and so is a tick among blanks."""
-    words = [word for word in cells.words if word in ("none", *cells.present[:3])]
+    words = cells.present[:3] + ["none"] * ("none" in cells.words)
     if len(words) == 1 < len(cells.words) and answers(words).get(words[0]) != 0:
         ticked = cells.where(words[0].__eq__) * 1.0
         ticked[cells.where(cells.missing.__contains__)] = np.nan

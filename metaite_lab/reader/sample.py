@@ -131,7 +131,7 @@ def _refuse_leaks(X: Array, complete: Array, names: list[str], trial: Trial, cho
     t = trial.arms.values
     first_of_arm = np.unique(t, return_index=True)[1][t]
     for name, x in zip(names, X.T, strict=True):
-        if np.ptp(x) and (x == x[first_of_arm]).all():
+        if (x == x[first_of_arm]).all() and np.ptp(x):
             raise ValueError(f"Column {name!r} restates the arm. Leave it out with --drop.")
     leaks = doubts.giving_away(X, t, trial.y)
     if not leaks and 0 < complete.mean() < 1:  # a filled value spoils an exact relation
@@ -170,8 +170,8 @@ def _rows(table: Table, columns: list[Column], fitted: list[Column], marks: set[
     n = len(table.lines)
     blank = np.any([np.zeros(n, bool), *(column.blank() for column in columns)], axis=0)
     marks = marks | {column.mark for column in columns if isinstance(column, Numbers)}
-    commas = "," in marks or decimal_marks(table, range(len(table.names))) == {","}
-    return Rows(table, _as_x(n, columns, fitted), ~blank, commas)
+    marks |= decimal_marks(table, [j for j, top in enumerate(table.blocks[0]) if "," in top])
+    return Rows(table, _as_x(n, columns, fitted), ~blank, "," in marks)
 
 
 def _as_x(n: int, columns: list[Column], fitted: list[Column]) -> Array:

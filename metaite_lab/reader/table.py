@@ -2,7 +2,7 @@
 
 import csv
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,8 +40,13 @@ class Table(NamedTuple):
         shown = ", ".join(map(repr, self.names[:40])) + (", ..." if len(self.names) > 40 else "")
         raise ValueError(f"{self.path} has no column {name!r}. Its columns are {shown}.")
 
-    def column(self, j: int, blocks: int | None = None) -> list[str]:
-        return "\0".join(block[j] for block in self.blocks[:blocks]).split("\0")
+    def column(self, j: int) -> list[str]:
+        return "\0".join(block[j] for block in self.blocks).split("\0")
+
+    def words(self, j: int, form: Callable[[str], str] = normal) -> list[str]:
+        """The column's cells, each `normal` or `tidy`. All at once is far quicker than each."""
+        text = form("\0".join(block[j] for block in self.blocks))
+        return text.replace(" \0", "\0").replace("\0 ", "\0").split("\0")
 
     def rows(self) -> Iterator[tuple[str, ...]]:
         for block in self.blocks:
@@ -65,12 +70,13 @@ def read_table(path: Path, wanted: Sequence[str], encoding: str = "utf-8") -> Ta
         header.insert(0, "")
 
     most = min(MAX_ROWS, MAX_CELLS // len(header))
+    spaced = delimiter == " "
     lines: list[int] = []
     blocks = []
     while rows:
         for line, row in rows.items():
             # A spreadsheet may leave out a row's last blanks. Between spaces, any cell may be lost.
-            if _width(row) > len(header) or (delimiter == " " and len(row) < len(header)):
+            if any(map(str.strip, row[len(header) :])) or (spaced and len(row) < len(header)):
                 raise ValueError(
                     f"Line {line} of {path} has {len(row)} cells, but the header has "
                     f"{len(header)}. Delete it if it is a note. A cell that holds the delimiter "
