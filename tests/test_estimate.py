@@ -277,7 +277,7 @@ def test_a_trial_gets_means_and_a_risk_ratio_and_no_talk_of_confounders(run, sum
     x, arm = rng.normal(size=2000), rng.integers(2, size=2000)
     y = 1 * (rng.random(2000) < 0.2 + 0.1 * arm)
     _, said = run(table(x=x, arm=arm, result=y), "--randomized")
-    assert "confounder" not in said and "the treated" not in said and "Warning" not in said
+    assert "confounder" not in said and "the treated" not in said and "No lottery" not in said
     assert not any("Overlap" in title for title in run.panels)
     means = [y[arm == j].mean() for j in (0, 1)]
     assert [summary()["mean", j, "all"][0] for j in "01"] == approx(means, abs=0.003)
@@ -290,7 +290,7 @@ def test_a_trial_gets_means_and_a_risk_ratio_and_no_talk_of_confounders(run, sum
 def test_arms_that_no_lottery_gave_are_not_taken_on_trust(run, rng):
     age = rng.normal(size=500)
     content = table(age=age, arm=1 * (rng.logistic(size=500) < age), result=age**2)
-    assert "'age' differs between the arms far more" in run(content, "--randomized")[1]
+    assert re.search(r"in age \S+ No lottery does that", run(content, "--randomized")[1])
 
 
 def test_no_covariates_give_welchs_comparison(run, summary, rng, tmp_path):

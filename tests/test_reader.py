@@ -316,7 +316,7 @@ def test_an_outcome_of_two_values_needs_no_flag_but_heeds_one(read, low, high, g
     assert d.y.tolist() == y * 2
 
 
-@pytest.mark.parametrize("words", [("Alive", "Dead"), ("2 no", "1 yes"), ("none", "some")])
+@pytest.mark.parametrize("words", [("Alive", "Dead"), ("1 yes", "2 no"), ("none", "some")])
 def test_of_two_words_the_user_must_name_the_good_one(read, words):
     content = "arm,result\n" + "a,{0}\na,{1}\nb,{1}\nb,{0}\nb,NA\n".format(*words)
     with pytest.raises(ValueError, match="--good {!r} or --good {!r}".format(*words)):

@@ -152,6 +152,12 @@ def test_columns_that_give_the_outcome_away_are_dropped_or_kept_by_name(read, ki
     assert set(read(columns | more, covariates=[*more]).sources) == {*more}
 
 
+def test_a_cut_of_an_outcome_with_few_values_is_a_leak_too(read):
+    grade = np.random.default_rng(1).integers(3, size=N)
+    with pytest.raises(ValueError, match="given away by 'failed'"):
+        read(study() | {"y": grade, "failed": grade == 0})
+
+
 def test_a_strong_covariate_is_no_leak(read):
     columns = study()
     for y in [columns["y"] + columns["income"], columns["y"] + 40 * columns["smoker"]]:

@@ -10,7 +10,7 @@ import numpy as np
 from doubly_robust import CrossFit, cross_fit
 from estimator import Estimator
 from metagp import MetaGP
-from metaite_lab.estimate.findings import find, unadjusted
+from metaite_lab.estimate.findings import Findings, find, unadjusted
 from metaite_lab.estimate.groups import equality_p
 from metaite_lab.estimate.report import report, say
 from metaite_lab.estimate.rows import row_effects
@@ -48,7 +48,9 @@ def estimate(
             sample = sample.only(sample.complete)
             found = _cross_fit(estimator, sample, randomized)
         estimator.fit(sample.X, t=sample.t, y=sample.y)
-        findings = find(estimator, found, sample, not minimize, randomized, complete_only)
+        about = sample.outcome, sample.arms, sample.control, bool(sample.columns)
+        asked = Findings([], *about, not minimize, randomized, complete_only)
+        findings = find(estimator, found, sample, asked)
         rows = row_effects(estimator, found, sample, findings)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(say(f"Warning: {message}", indent=0), end="\n\n")

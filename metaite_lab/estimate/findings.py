@@ -14,6 +14,8 @@ from estimator import Array, Estimator, arm_position
 from metaite_lab.estimate.groups import equality_p, exploratory_splits, fifths
 from metaite_lab.reader.sample import Sample
 
+_COMPLETE = {"all": "complete", "treated": "complete treated", "supported": "complete supported"}
+
 
 class Finding(NamedTuple):
     """One line of summary.csv."""
@@ -38,9 +40,9 @@ class Findings(NamedTuple):
     outcome: str
     arms: list[str]
     control: str
+    adjusted: bool  # whether there are covariates
     maximize: bool
     randomized: bool
-    adjusted: bool  # whether there are covariates
     complete_only: bool  # whether rows with a blank covariate were set aside
 
     @property
@@ -59,6 +61,10 @@ class Findings(NamedTuple):
         """One without numbers, if there is none."""
         return next(iter(self.all(figure, arm)), Finding(figure, arm or "", ""))
 
+    def lacking(self, arm: str) -> float:
+        """The share of all rows that lack overlap for this comparison."""
+        return next(f.value for f in self.all("unsupported", arm) if f.among in ("all", "complete"))
+
     def groups(self, arm: str, column: str = "") -> list[Finding]:
         start = column and f"{column}="
         averages = self.all("doubly robust", arm)
@@ -69,37 +75,20 @@ class Findings(NamedTuple):
         return difference.p < self.level / len(self.all("group difference", difference.arm))
 
 
-def find(
-    model: Estimator,
-    found: CrossFit | None,
-    sample: Sample,
-    maximize: bool,
-    randomized: bool,
-    complete_only: bool,
-) -> Findings:
-    asked = sample.outcome, sample.arms, sample.control, maximize, randomized
-    findings = Findings([], *asked, bool(sample.columns), complete_only)
+def find(model: Estimator, found: CrossFit | None, sample: Sample, asked: Findings) -> Findings:
+    """What was asked, with its table filled in."""
     predicted = model.predict(sample.X)
     of_control = predicted[:, arm_position(model.arms_, sample.control)]
     table: list[Finding] = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # the table says what they would
-        for arm in findings.treatments:
+        for arm in asked.treatments:
             effect = predicted[:, arm_position(model.arms_, arm)] - of_control
-            table += _compare(found, sample, findings, arm, effect)
+            table += _compare(found, sample, asked, arm, effect)
         if found:
-            table += _each_arm(found, sample, findings)
-            table += _choice(found, maximize)
-    if found and randomized:
-        _warn_of_imbalance(found, findings)
-    if complete_only:
-        names = {
-            "all": "complete",
-            "treated": "complete treated",
-            "supported": "complete supported",
-        }
-        table = [f._replace(among=names.get(f.among, f.among)) for f in table]
-    return findings._replace(table=table)
+            table += [*_each_arm(found, asked), *_choice(found, asked.maximize)]
+    names = _COMPLETE if asked.complete_only else {}
+    return asked._replace(table=[f._replace(among=names.get(f.among, f.among)) for f in table])
 
 
 def unadjusted(found: CrossFit) -> CrossFit:
@@ -143,9 +132,11 @@ def _compare(
     if np.isin(sample.y, [0, 1]).all():
         with suppress(ValueError):  # an arm in which the outcome never happened has no ratio
             yield _line("ratio", arm, "all", found.ratio(**pair), lack["all"])
-    if lack["all"] > POOR_OVERLAP:
-        gaps = sorted(found.balance(**pair).items(), key=lambda item: -abs(item[1][0]))
-        yield from (Finding("imbalance", arm, name, gap) for name, (gap, _) in gaps[:3])
+    if asked.randomized or lack["all"] > POOR_OVERLAP:
+        sizes = [len(set(found.cluster[sample.t == a])) for a in pair.values()]
+        least = 5 * math.sqrt(1 / sizes[0] + 1 / sizes[1]) if asked.randomized else 0.25
+        gaps = sorted(found.balance(**pair).items(), key=lambda item: -abs(item[1][0]))[:3]
+        yield from (Finding("imbalance", arm, c, gap) for c, (gap, _) in gaps if abs(gap) > least)
     if found.cluster.max() + 1 < len(found.y):
         alone = replace(found, cluster=np.arange(len(found.y)))
         both = [fit.average(**pair, among=among) for fit in (found, alone)]
@@ -200,9 +191,9 @@ def _for_whom(
             yield f._replace(among=f"{column}={f.among}")
 
 
-def _each_arm(found: CrossFit, sample: Sample, asked: Findings) -> Iterator[Finding]:
+def _each_arm(found: CrossFit, asked: Findings) -> Iterator[Finding]:
     """Its mean outcome, and the median and the middle 90% of its chance."""
-    for arm in sample.arms:
+    for arm in asked.arms:
         j = arm_position(found.arms, arm)
         mean = _line("mean", arm, "all", found.mean(arm), 1 - found.supported[:, j].mean())
         yield mean._replace(p=math.nan)  # nobody asks whether a mean is 0
@@ -223,19 +214,3 @@ def _choice(found: CrossFit, maximize: bool) -> Iterator[Finding]:
     yield _line("policy gain", best, "all", gain, unsupported=poor)
     for arm in [] if poor else others:
         yield _line("against the best", arm, "all", found.average(T0=best, T1=arm))
-
-
-def _warn_of_imbalance(found: CrossFit, asked: Findings) -> None:
-    """Warn if a column differs between two arms of a trial by over five standard errors."""
-    arms = found.arms.tolist()
-    sizes = {arm: len(set(found.cluster[found.arm == j])) for j, arm in enumerate(arms)}
-    for arm in asked.treatments:
-        gaps = found.balance(T0=asked.control, T1=arm)
-        column = max(gaps, key=lambda name: abs(gaps[name][0]))
-        if abs(gaps[column][0]) > 5 * math.sqrt(1 / sizes[arm] + 1 / sizes[asked.control]):
-            warnings.warn(
-                f"{column!r} differs between the arms far more than one lottery would allow. If "
-                "the chances differed between rows, leave out --randomized. If the column was "
-                "measured after treatment, drop it.",
-                stacklevel=1,
-            )

@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 
+from doubly_robust import POOR_OVERLAP
 from metaite_lab import plots
 from metaite_lab.estimate.findings import Findings
 from metaite_lab.estimate.report import whom
@@ -62,10 +63,12 @@ class Picture:
     def _overlap(self, ax: Any) -> None:
         arms = self.findings.arms if len(self.findings.arms) > 2 else self.findings.treatments
         got, others = zip(*(self.findings.all("chance", arm) for arm in arms), strict=True)
-        title = f"Overlap: {'poor' if self.findings.all('imbalance') else 'enough'}"
+        poor = max(map(self.findings.lacking, self.findings.treatments)) > POOR_OVERLAP
         series = {"got it": (0, got), "did not": (_GREY, others)}
         axis = "chance of the arm: median and middle 90%"
-        self._bars(ax, title, [*map(self._name, arms)], series, axis)
+        self._bars(
+            ax, f"Overlap: {'poor' if poor else 'enough'}", [*map(self._name, arms)], series, axis
+        )
         ax.set_xlim(-0.02, 1.02)
 
     def _fifths(self, ax: Any, arm: str) -> None:

@@ -5,6 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
+from doubly_robust import POOR_OVERLAP
 from estimator import Array
 from metaite_lab.estimate.findings import Finding, Findings
 from metaite_lab.tables import aligned
@@ -95,11 +96,12 @@ def _verdict(findings: Findings, arm: str) -> str:
         said = f"{arm!r} has no clear effect on {findings.outcome!r} {_p(average.p, False)}."
     if average.among != "all" and average.judged:
         said = f"On {whom(average.among)} ({findings.first('rows', arm).value:,} rows), {said}"
-    if gaps := findings.all("imbalance", arm):
-        lack = next(f for f in findings.all("unsupported", arm) if f.among in ("all", "complete"))
-        said += f" Overlap is poor: {lack.value:.0%} of rows almost never get one of the two arms."
-        if apart := [f"{f.among} ({abs(f.value):.1f})" for f in gaps if abs(f.value) > 0.25]:
-            said += f" The arms differ most, in standard deviations, in {', '.join(apart)}."
+    if (lack := findings.lacking(arm)) > POOR_OVERLAP:
+        said += f" Overlap is poor: {lack:.0%} of rows almost never get one of the two arms."
+    if gaps := [f"{f.among} ({abs(f.value):.1f})" for f in findings.all("imbalance", arm)]:
+        said += f" The arms differ most, in standard deviations, in {', '.join(gaps)}."
+        if findings.randomized:
+            said += " No lottery does that. Leave out --randomized, or drop what came after it."
     for few in findings.all("effective rows", arm):
         said += f" One side is worth only {few.value:.0f} rows, so the interval is rough."
     return said

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
@@ -142,11 +141,6 @@ class Cells:
     def absent(self) -> Array:
         """(n,): whether each row lacks a label."""
         return self.where(lambda word: is_missing(word) or word.casefold() in self.missing)
-
-    def spread(self, worth: list[Any], otherwise: Any) -> Array:
-        """(n,): what each row is worth, given that of each present word."""
-        place = np.where(self.gaps, -1, np.cumsum(~self.gaps) - 1)
-        return np.array([*worth, otherwise])[place[self.index]]
 
     def by_row(self, known: Mapping[str, float], otherwise: float = -1) -> Array:
         """(n,): what each row's word is worth."""

@@ -142,19 +142,18 @@ def read_numbers(cells: Cells, marks: set[str], advice: str, unit: str | None = 
     """`marks` are the file's decimal marks. The `unit` is by default the column's usual one."""
     mark = _mark_of(cells, marks)
     codes = [code[0] for word in cells.missing if (code := amount(word, "."))]
-    found = amounts(cells.present, mark)
+    read = iter(amounts(cells.present, mark))
+    found = [(np.nan, "") if gap else next(read) for gap in cells.gaps.tolist()]
     if None in found:  # name the rarest: among yes and no, it is "maybe" that is wrong
-        bad = cells.spread([one is None for one in found], False)
-        counts = np.bincount(cells.index)[cells.index]
-        rarest = bad & (counts == counts[bad].min())
-        cells.refuse(rarest, f", where a number such as -16{mark}3 belongs. {advice}")
-    values = cells.spread([one[0] for one in found if one], np.nan)
-    values[np.isin(values, codes)] = np.nan
+        counts = np.where([one is None for one in found], np.bincount(cells.index), np.inf)
+        why = f", where a number such as -16{mark}3 belongs. {advice}"
+        cells.refuse(counts[cells.index] == counts.min(), why)
+    values, units = (np.array([one[i] for one in found if one])[cells.index] for i in (0, 1))
+    values = np.where(np.isin(values, codes), np.nan, values)
 
-    units = cells.spread([one[1] for one in found if one], "")
     measured = np.abs(values) > 0  # a zero needs no unit
     if unit is None:
-        used = Counter(one[1] for one in found if one and one[0])
+        used = Counter(one[1] for one in found if one and abs(one[0]) > 0)
         unit = max(used, key=used.__getitem__, default="")
     single = (values == 1) & (units == unit.removesuffix("s"))  # 1 day, 2 days
     why = f", where a number {f'in {unit!r}' if unit else 'with no unit'} belongs. {advice}"

@@ -51,46 +51,52 @@ def _some(n: int, columns: int) -> Array:
     return np.random.default_rng(0).choice(n, min(n, most), replace=False)
 
 
-def follows(y: Array, known: Array, extra: Array) -> bool:
-    """Whether the extra columns explain more of y than the known ones: an F test at about 0.004."""
+def follows(y: Array, known: Array, extra: Array, share: float = 0.0) -> bool:
+    """Whether extra columns explain over this share of y more than chance: an F test at 0.004."""
     rows = _some(len(y), known.shape[1] + extra.shape[1])
     _, before, had = _fit_line(known[rows], y[rows])
     _, after, left = _fit_line(np.hstack([known[rows], extra[rows]]), y[rows])
-    by_chance = had - left + 3 * np.sqrt(2 * (had - left)) + 3
     noise = max(after @ after / max(left, 1), 1e-12 * y.var())
-    return bool(left > 5 and before @ before - after @ after > by_chance * noise)
+    by_chance = noise * (had - left + 3 * np.sqrt(2 * (had - left)) + 3)
+    return left > 5 and before @ before - after @ after > by_chance + share * len(rows) * y.var()
+
+
+def _dummies(values: Array) -> Array:
+    """A column for each value that has five rows."""
+    levels, counts = np.unique(values, return_counts=True)
+    return values[:, None] == levels[counts >= 5]
+
+
+def waves(values: Array) -> Array:
+    """(n, 4): a trend and three slow waves along the values' order."""
+    ranks = np.searchsorted(np.sort(values), values)
+    return np.cos(np.outer(ranks / len(values), np.pi * np.arange(1, 5)))
 
 
 def minding_case(cells: Cells, y: Array) -> Cells:
     """The column with its letter case if that tells rows apart, as in AA and Aa; or as it is."""
     exact = Cells(cells.table, cells.j, cells.codes, keep_case=True)
-    if len(exact.words) == len(cells.words):
+    if len(exact.words) == len(cells.words) or len(cells.words) > 1000:
         return cells
-    rows = ~np.isnan(y)
-    folded, spelt = (
-        index[:, None] == np.flatnonzero(np.bincount(index) >= 5)
-        for index in (cells.index[rows], exact.index[rows])
-    )
-    return exact if len(cells.words) == 1 or follows(y[rows], folded, spelt) else cells
+    rows = np.flatnonzero(~np.isnan(y))
+    rows = rows[_some(len(rows), len(exact.words))]
+    apart = follows(y[rows], _dummies(cells.index[rows]), _dummies(exact.index[rows]))
+    return exact if apart or len(cells.words) == 1 else cells
 
 
 def is_serial(values: Array) -> bool:
     """Whether these whole numbers all differ, though so crowded that chance would repeat some."""
     n = len(values)
-    return _whole(values) and np.ptp(values) < max(n, n * n / 20) and len(np.unique(values)) == n
+    crowded = np.ptp(values) < max(n, n * n / 20)
+    return crowded and (values == values.round()).all() and len(np.unique(values)) == n
 
 
-def _whole(values: Array) -> bool:
-    return bool((values == values.round()).all())
-
-
-def waves(values: Array) -> Array:
-    """(n, 4): a trend and three slow waves along the values' order."""
-    return np.cos(np.outer(_ranks(values) / len(values), np.pi * np.arange(1, 5)))
-
-
-def _ranks(values: Array) -> Array:
-    return np.searchsorted(np.sort(values), values)
+def jumps(values: Array, y: Array) -> bool:
+    """Whether y jumps between neighbouring values, as it does between the codes of schools."""
+    rows = _some(len(y), 500)
+    values, y = values[rows], y[rows]
+    smooth = np.column_stack([values, waves(values)])
+    return (values == values.round()).all() and follows(y, smooth, _dummies(values), share=0.05)
 
 
 def giving_away(X: Array, t: Array, y: Array) -> list[int]:
@@ -124,7 +130,8 @@ def _in_step(x: Array, y: Array) -> bool:
     if rare < 3 or rare * (1 + np.log(n / rare)) < 14:  # chance could put so few rows in order
         return False
     low, high = y[x == x.min()], y[x > x.min()]
-    if len(np.unique(x)) == 2 and 0 < max(low, high, key=len).std() < high.min() - low.max():
+    most = np.sort(max(low, high, key=len))
+    if len(np.unique(x)) == 2 and 0 < most.std() + np.diff(most).max() < high.min() - low.max():
         return False  # two kinds of row, far apart: a cut would leave no gap
     # Ties agree with any order, so count the pairs of rows that differ: in x, in y, in either.
     in_x, in_y, in_either = (
@@ -139,23 +146,4 @@ def fixes_arm(values: Array, t: Array) -> bool:
     values, t = values[rows], t[rows]
     levels, first, level = np.unique(values, return_index=True, return_inverse=True)
     chance = (np.bincount(t).max() / len(t)) ** (len(t) - len(levels))
-    return bool(chance < 1e-4 and (t == t[first][level]).all() and np.bincount(t[first])[t].min() > 1)
-
-
-def jumps(values: Array, y: Array) -> bool:
-    """Whether y differs as much between neighbouring values as between any two, as with codes."""
-    if not _whole(values):
-        return False
-    _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
-    n = len(y)
-    k = len(counts)
-    if k < 4 or n - k < 10:
-        return False
-    y = _ranks(y)  # so that a long tail makes no jump
-    means = np.bincount(level, y) / counts
-    noise = np.sum((y - means[level]) ** 2) / (n - k)
-    any_two = np.sum(counts * (means - y.mean()) ** 2) / (k - 1)
-    neighbours = np.mean(np.diff(means) ** 2 / (1 / counts[1:] + 1 / counts[:-1]))
-    beyond_chance = neighbours > noise * np.exp(4 * np.sqrt(3 / k + 2 / (n - k)))
-    matters = (neighbours - noise) * k / n > 0.1 * y.var()
-    return bool(beyond_chance and matters and neighbours > 0.7 * any_two)
+    return chance < 1e-4 and (t == t[first][level]).all() and np.bincount(t[first])[t].min() > 1

@@ -138,7 +138,7 @@ def _outcome(cells: Cells, marks: set[str], good: str | None) -> Numbers:
         return Numbers(f"{cells.name} = {cells.spellings[normal(good)]}", values)
     units = {(amount(word, ".") or amount(word, ",") or (0, word))[1] for word in words}
     if len(words) == len(units) == 2 and not answers(words) and all(map(has_letters, units)):
-        one, other = (cells.spellings[word] for word in words)
+        one, other = (cells.spellings[word] for word in sorted(words))
         raise ValueError(
             f"Column {cells.name!r} is {one!r} or {other!r}. Which is the good result? Say "
             f"--good {one!r} or --good {other!r}."

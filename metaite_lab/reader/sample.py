@@ -49,7 +49,7 @@ class Sample(NamedTuple):
 
     def only(self, rows: Array) -> "Sample":
         return self._replace(
-            X=self.X if rows.all() else self.X[rows],
+            X=self.X[rows],
             t=self.t[rows],
             y=self.y[rows],
             complete=self.complete[rows],
@@ -137,7 +137,8 @@ def _refuse_leaks(X: Array, complete: Array, names: list[str], trial: Trial, cho
     if not leaks and 0 < complete.mean() < 1:  # a filled value spoils an exact relation
         leaks = doubts.giving_away(X[complete], t[complete], trial.y[complete])
     if leaks:
-        said = f"The outcome is given away by {listed({repr(names[j]): 0 for j in leaks})}."
+        named = listed(dict.fromkeys(repr(names[j]) for j in leaks))
+        said = f"The outcome is given away by {named}."
         if not chosen:
             raise ValueError(
                 f"{said} Use --drop for all that was measured after treatment. To keep what was "
