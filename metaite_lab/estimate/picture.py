@@ -42,7 +42,7 @@ class Picture:
     def _name(self, label: str) -> str:
         if not self.letters.issuperset(label):
             return self.numbered.setdefault(label, f"[{len(self.numbered) + 1}]")
-        return label if len(label) <= 24 else f"{label[:23]}…"
+        return label if len(label) <= 24 else f"{label[:15]}…{label[-8:]}"
 
     def _averages(self, ax: Any) -> None:
         findings = self.findings
@@ -54,17 +54,17 @@ class Picture:
                 self._name(arm) + mark + "\n(may be chance)" * (findings.level <= f.p < 0.05)
             )
         lead = "doubly robust" if findings.all("doubly robust") else "model"
-        series = {
-            figure: (look, [findings.first(figure, arm) for arm in findings.treatments])
+        series = [
+            (figure, look, [findings.first(figure, arm) for arm in findings.treatments])
             for figure, look in [(lead, 0), ("naive", _GREY)]
-        }
+        ]
         self._bars(ax, f"On average, against {self._name(findings.control)!r}", names, series)
 
     def _overlap(self, ax: Any) -> None:
         arms = self.findings.arms if len(self.findings.arms) > 2 else self.findings.treatments
         got, others = zip(*(self.findings.all("chance", arm) for arm in arms), strict=True)
         poor = max(map(self.findings.lacking, self.findings.treatments)) > POOR_OVERLAP
-        series = {"got it": (0, got), "did not": (_GREY, others)}
+        series = [("got it", 0, got), ("did not", _GREY, others)]
         axis = "chance of the arm: median and middle 90%"
         self._bars(
             ax, f"Overlap: {'poor' if poor else 'enough'}", [*map(self._name, arms)], series, axis
@@ -77,15 +77,15 @@ class Picture:
         names = [
             {"1": "lowest fifth", "5": "highest fifth"}.get(f.among, f.among) for f in observed
         ]
-        series = {"observed in unseen rows": (0, observed), "predicted": (1, predicted)}
+        series = [("observed in unseen rows", 0, observed), ("predicted", 1, predicted)]
         self._bars(ax, f"{self._name(arm)!r}: the ranking is borne out", names, series)
 
     def _groups(self, ax: Any, column: str) -> None:
         findings = self.findings
-        series = {
-            repr(self._name(arm)): (look, findings.groups(arm, column))
+        series = [
+            (repr(self._name(arm)), look, findings.groups(arm, column))
             for look, arm in enumerate(findings.treatments)
-        }
+        ]
         groups = findings.groups(findings.treatments[0], column)
         names = [self._name(f.among.removeprefix(f"{column}=")) for f in groups]
         tests = [f for f in findings.all("group difference") if f.among == column]
@@ -93,11 +93,11 @@ class Picture:
         self._bars(ax, f"By {self._name(column)}: {verdict}", names, series)
 
     def _bars(
-        self, ax: Any, title: str, names: list[str], series: dict[str, Any], axis: str = ""
+        self, ax: Any, title: str, names: list[str], series: list[Any], axis: str = ""
     ) -> None:
-        """Each series has a look, and a finding for each of the named rows."""
+        """Each series has a label, a look, and a finding for each of the named rows."""
         legend = {}
-        for i, (label, (look, found)) in enumerate(series.items()):
+        for i, (label, look, found) in enumerate(series):
             shift = 0.5 * ((i + 0.5) / len(series) - 0.5)
             for row, f in enumerate(found):
                 lacking = not f.judged and f.figure != "predicted fifth"
