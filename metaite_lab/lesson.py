@@ -177,11 +177,7 @@ def lines(ax: Any, x: Array, found: Mapping[str, Array], title: str, xlabel: str
         else:
             ax.plot(x, values, label=name, ms=4, markevery=max(1, len(x) // 8), **plots.look(i))
     ax.axhline(0, color="0.7", lw=0.8, zorder=0)
-    if len(found) > 3:  # so many lines leave no corner free
-        ax.margins(y=0.25)
-        ax.legend(frameon=False, fontsize=9, ncols=2, loc="upper left")
-    else:
-        ax.legend(frameon=False)
+    ax.legend(frameon=False)
     return plots.label(ax, title, xlabel, y)
 
 

@@ -7,16 +7,15 @@ import autograd.numpy as np
 from autograd import grad
 from numpy.random import default_rng
 
-from metaite_lab.exercises.checker import Case, Exercise, Formula, NotDone
+from metaite_lab.exercises.checker import Case, Exercise, NotDone
 
 
-def _bowl(centre: float | list[float]) -> Formula:
-    text = f"lambda w: np.sum((w - {centre}) ** 2)"
-    return Formula(text, lambda w: np.sum((w - np.array(centre)) ** 2))
+def _bowl(centre: float | list[float]) -> Any:
+    def loss(w: Any) -> Any:
+        return np.sum((w - np.array(centre)) ** 2)
 
-
-def _value_and_slope(f: Any, *args: Any) -> tuple[Any, Any]:
-    return f(*args), grad(f)(*args)
+    loss.__doc__ = f"lambda w: np.sum((w - {centre}) ** 2)"
+    return loss
 
 
 def _halves(f: Any, rng: Any, rows: Any) -> tuple[int, int, int, bool]:
@@ -70,7 +69,7 @@ _TUTORIAL = {
         Case((9, 3), theta=9.0, support_loss=_bowl(1), query_loss=_bowl(2), alpha=0.25),
         Case((4, -3.2), theta=0.0, support_loss=_bowl(5), query_loss=_bowl(3), alpha=0.1),
         hint="Which loss is the step on, and which judges it? Can grad see how φ depends on θ?",
-        measure=_value_and_slope,
+        measure=lambda f, *args: (f(*args), grad(f)(*args)),
     ),
     "outer_loop": Exercise(
         "the last theta",
@@ -79,10 +78,10 @@ _TUTORIAL = {
         hint="Which function's gradient moves the start? Does each task get its turn?",
     ),
     "split_arm": Exercise(
-        ["the support's size", "the query's size", "the rows used", "whether calls differ"],
+        ["the support's size", "the query's size", "the rows used", "whether it is random"],
         Case((5, 5, 10, True), rng=default_rng(0), rows=list(range(10, 20))),
         Case((3, 3, 6, True), rng=default_rng(0), rows=list(range(10, 16))),
-        hint="Can a row fall in both halves? Is the cut in the middle, for any number of rows?",
+        hint="Is the split random, and in the middle? Can a row fall in both halves?",
         measure=_halves,
     ),
     "my_mmd2": Exercise(
@@ -190,10 +189,6 @@ def _adapting(f: Any, theta: Any, *rest: Any) -> tuple[Any, bool, Any]:
     return adapted, np.array_equal(given, theta), gradient
 
 
-def _with_both_gradients(f: Any, *args: Any) -> tuple[Any, Any, Any]:
-    return f(*args), grad(f, 0)(*args), grad(f, 1)(*args)
-
-
 _START = {"theta": [9.0, 0.0], "rates": [0.25, 0.1]}
 _TASK = {"support_loss": _bowl([1, 5]), "query_loss": _bowl([2, 3])}
 
@@ -207,7 +202,7 @@ _INNER_LOOP = {
             "[13, -1]": "That is uphill. Which way does a gradient point?",
             "[5, 1]": "That is one step, and the check asked for two.",
             "[1, 2]": "The second step used the first one's gradient.",
-            "False": "-= changes the caller's array in place. Write theta = theta - ... instead.",
+            "False": "Does your update change the caller's array in place, as -= does?",
             "[1, 1]": "The value is right, but grad cannot see how the step depends on theta.",
         },
         measure=_adapting,
@@ -221,7 +216,7 @@ _INNER_LOOP = {
             "32": "That is the support loss. A task is judged on rows that it did not adapt on.",
             "18.01": "The inner step went down the query loss, which it must not see.",
         },
-        measure=_with_both_gradients,
+        measure=lambda f, *args: (f(*args), grad(f, 0)(*args), grad(f, 1)(*args)),
     ),
     "rate_gradient": Exercise(
         "the gradient in the rates",
@@ -246,9 +241,14 @@ _INNER_LOOP = {
 }
 
 
-def _fit_line(Z: Any, y: Any) -> Any:
-    slope, intercept = np.polyfit(Z[:, 0], y, 1)
-    return lambda new: intercept + slope * new[:, 0]
+def _line(Z: Any, y: Any) -> Any:
+    """a learner that fits a straight line"""
+    return lambda new: np.polyval(np.polyfit(Z[:, 0], y, 1), new[:, 0])
+
+
+def _mean(Z: Any, y: Any) -> Any:
+    """a learner that fits a constant"""
+    return lambda new: np.full(len(new), y.mean())
 
 
 def _predictions(make: Any, X: Any, t: Any, y: Any, *learners: Any) -> Any:
@@ -259,8 +259,6 @@ def _predictions(make: Any, X: Any, t: Any, y: Any, *learners: Any) -> Any:
     return model.predict([0, 3])
 
 
-_LINE = Formula("a learner that fits a straight line", _fit_line)
-_MEAN = Formula("a learner that fits a constant", lambda Z, y: lambda new: y.mean() + 0 * new[:, 0])
 # The arms lie on the lines y = x, y = 2x + 1 and y = 5 - x.
 _TWO_ARMS = {"X": [0, 1, 1, 2, 2, 4], "t": [0, 0, 0, 0, 1, 1], "y": [0, 1, 1, 2, 5, 9]}
 _THREE_ARMS = {
@@ -268,13 +266,13 @@ _THREE_ARMS = {
     "t": [0, 0, 0, 0, 1, 1, 2, 2, 2, 2],
     "y": [0, 1, 1, 2, 5, 9, 5, 4, 4, -1],
 }
-_LINE_AND_MEAN = {"outcome_learner": _LINE, "effect_learner": _MEAN}
+_LINE_AND_MEAN = {"outcome_learner": _line, "effect_learner": _mean}
 
 _X_LEARNER = {
     "TLearner": Exercise(
         "predict([0, 3])",
-        Case([[0, 1], [3, 7]], **_TWO_ARMS, outcome_learner=_LINE),
-        Case([[1, 7, 3], [1, 7, 3]], **_THREE_ARMS, outcome_learner=_MEAN),
+        Case([[0, 1], [3, 7]], **_TWO_ARMS, outcome_learner=_line),
+        Case([[1, 7, 3], [1, 7, 3]], **_THREE_ARMS, outcome_learner=_mean),
         hint="Which rows does each arm's model see? Does _predict give a column for every arm?",
         measure=_predictions,
     ),
@@ -287,7 +285,7 @@ _X_LEARNER = {
         "predict([0, 3])",
         Case([[0, 10 / 3], [3, 19 / 3]], **_TWO_ARMS, **_LINE_AND_MEAN),
         Case([[0, 10 / 3, 2], [3, 19 / 3, 5]], **_THREE_ARMS, **_LINE_AND_MEAN),
-        Case([[0, 1, 5], [3, 7, 2]], **_THREE_ARMS, outcome_learner=_LINE, effect_learner=_LINE),
+        Case([[0, 1, 5], [3, 7, 2]], **_THREE_ARMS, outcome_learner=_line, effect_learner=_line),
         hint="Among which rows is g a share, and which fit does it weight? Which learner fits it?",
         measure=_predictions,
     ),

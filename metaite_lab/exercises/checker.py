@@ -4,7 +4,6 @@ import copy
 import traceback
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,17 +17,6 @@ class Verdict(NamedTuple):
 
     def __repr__(self) -> str:
         return self.message
-
-
-@dataclass
-class Formula:
-    """A function to pass to an answer, with the text that stands for it in a message."""
-
-    text: str
-    function: Callable[..., Any]
-
-    def __call__(self, *args: Any) -> Any:
-        return self.function(*args)
 
 
 class Case:
@@ -65,11 +53,7 @@ class NotDone(Exception):
 
 
 class Wrong(Exception):
-    """A sentence on what is wrong with an answer, and the wrong value as text if there is one."""
-
-    def __init__(self, fault: str, value: str = "") -> None:
-        self.fault = fault
-        self.value = value
+    """Its arguments are a sentence on the fault, and then the wrong value as text, if any."""
 
 
 def judge(answer: Callable[..., Any], exercise: Exercise) -> Verdict:
@@ -81,8 +65,8 @@ def judge(answer: Callable[..., Any], exercise: Exercise) -> Verdict:
         except Wrong as wrong:
             given = [f"    {name} = {_text(value)}" for name, value in case.inputs.items()]
             opening = "Not yet. The check gave it" if given else "Not yet."
-            hint = exercise.mistakes.get(wrong.value, exercise.hint)
-            return Verdict(False, "\n".join([opening, *given, wrong.fault, f"Hint: {hint}"]))
+            hint = exercise.mistakes.get(wrong.args[-1], exercise.hint)
+            return Verdict(False, "\n".join([opening, *given, wrong.args[0], f"Hint: {hint}"]))
     return Verdict(True, "Correct.")
 
 
@@ -145,8 +129,8 @@ def _text(value: Any) -> str:
     """Seven digits, so that two values which differ beyond the tolerance never look the same."""
     if isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
-    if isinstance(value, Formula):
-        return value.text
+    if callable(value):  # a case's function is shown by its docstring
+        return value.__doc__ or "a function"
     if isinstance(value, (list, tuple)):
         return f"[{', '.join(map(_text, value[:16]))}{', …' if len(value) > 16 else ''}]"
     return f"{value:.7g}" if isinstance(value, float) else repr(value)
