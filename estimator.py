@@ -1,8 +1,8 @@
 """The interface of every estimator, and the way to and from standardised arrays.
 
 An estimator lists its settings as dataclass fields and writes two methods, `_fit` and `_predict`.
-Both see standardised arrays and arms numbered 0..k-1, so their mathematics stays bare. No value is
-clipped and no row is left out. This file needs no other file of the project.
+Both see standardised arrays and arms numbered 0..k-1, so their mathematics stays bare. Every value
+counts as it was given. This file needs no other file of the project.
 
 The answers are causal only if nothing outside X drives both the arm and the outcome (no hidden
 confounding), and if every kind of person could have had every arm (overlap).

@@ -259,7 +259,11 @@ class MetaITE(Estimator):
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         self._ramps = Ramps.of(Z, 5) if self.ramps else None
         x = self._inputs(Z)
-        self.params_, self.history_ = meta_train(self, x, arm, y, self.binary_, rng)
+        # The start would learn a huge outcome by heart, so it is taught y only up to 5 deviations,
+        # or as far as a line in the covariates goes. Each arm then adapts to its y in full.
+        limit = np.maximum(5, np.abs(Z @ np.linalg.lstsq(Z, y, rcond=None)[0]))
+        taught = np.clip(y, -limit, limit)
+        self.params_, self.history_ = meta_train(self, x, arm, taught, self.binary_, rng)
         self._adapted = [self.adapt_to_arm(x[rows], y[rows], rng) for rows in rows_by_arm(arm)]
 
     def _add_arm(self, j: int, Z: Array, y: Array, rng: Generator) -> None:
