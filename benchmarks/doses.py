@@ -98,7 +98,8 @@ def tail(repeats: int) -> None:
         dose = rng.exponential(1 / total)
         y = dose + total * np.exp(-dose * total) + rng.normal(size=1300)
         model = DoseGP(seed=seed).fit(X[:1000], dose=dose[:1000], y=y[:1000])
-        doses = np.linspace(*np.quantile(dose[:1000], [0.05, 0.95]), 17)
+        low, high = np.quantile(dose[:1000], [0.05, 0.95])
+        doses = np.linspace(low, high, 17)
         new = total[1000:, None, None]
         truth = doses + new * np.exp(-doses * new)
         errors.append(rmise(model.curves(X[1000:], doses=doses), truth))
@@ -151,9 +152,9 @@ def main() -> None:
     given = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     if given.what == "average":
-        average(given.repeats or 30)
+        average(given.repeats or 10)
     elif given.what == "tail":
-        tail(given.repeats or 10)
+        tail(given.repeats or 8)
     else:
         study(given.repeats or 5)
 

@@ -34,23 +34,27 @@ class DoseEstimator(Model):
 
     def fit(self: _Self, X: Any, *, t: Any = None, dose: Any, y: Any) -> _Self:
         """Learn from covariates (n, p), and n arms, doses and outcomes. One drug needs no t."""
-        given = as_numbers(dose, "dose")
         t = np.zeros(len(as_table(X)), int) if t is None else t
         new = type(self)(**self.get_params())  # a refit keeps nothing, a failed one loses nothing
         Z, arm, outcome = new._standardise(X, t, y)
+        given = as_numbers(dose, "dose")
         check_rows(X=X, t=t, dose=dose, y=y)
         _check_doses(X, given)
-        new.doses_ = np.linspace(given.min(), given.max(), 65)
-        by_arm = [np.unique(given[rows]) for rows in rows_by_arm(arm)]
-        new._low, new._high = np.transpose([own[[0, -1]] for own in by_arm])
-        new._levels = np.quantile(np.unique(given), np.linspace(0, 1, 65), method="lower")
-        new._support = Support(Z, arm, new._scaled(given))
-        for j, label in enumerate(new.arms_.tolist()):
-            for doubt in _doubts(label, by_arm[j], new._support.unexplained[j], given):
-                warnings.warn(doubt, stacklevel=2)
+        new._note_doses(Z, arm, given)
         new._fit(Z, arm, new._scaled(given), outcome, np.random.default_rng(self.seed))
         self.__dict__ = new.__dict__
         return self
+
+    def _note_doses(self, Z: Array, arm: Array, given: Array) -> None:
+        """Keep which doses were given, and to whom. Warn where they cannot give a sound curve."""
+        by_arm = [np.unique(given[rows]) for rows in rows_by_arm(arm)]
+        self.doses_ = np.linspace(given.min(), given.max(), 65)
+        self._low, self._high = np.transpose([own[[0, -1]] for own in by_arm])
+        self._levels = np.quantile(np.unique(given), np.linspace(0, 1, 65), method="lower")
+        self._support = Support(Z, arm, self._scaled(given))
+        for j, label in enumerate(self.arms_.tolist()):
+            for doubt in _doubts(label, by_arm[j], self._support.unexplained[j], given):
+                warnings.warn(doubt, stacklevel=3)
 
     def predict(self, X: Any, *, dose: Any) -> Array:
         """(n, k): each row's expected outcome under every arm, at one dose or at one a row."""

@@ -26,7 +26,7 @@ def _routed(layer: tuple[Array, Array], h: Array, route: Array) -> tuple[Params,
     W, b = layer
     used = np.unique(route)
     mask = (route[:, None] == used).astype("f")
-    spread = np.reshape(mask[:, :, None] @ h[:, None, :], (len(h), -1))
+    spread = np.reshape(mask[:, :, None] * h[:, None, :], (len(h), -1))
     return [(np.reshape(W[used], (-1, W.shape[-1])), mask @ b[used, 0])], spread
 
 
@@ -40,8 +40,11 @@ def _copies(layers: Params, count: int) -> Params:
 
 
 @dataclass(eq=False, kw_only=True)
-class _DoseNet(DoseEstimator):
-    """The training that the four share: plain batches, and the best step on held-out rows."""
+class DoseMLP(DoseEstimator):
+    """One network reads the covariates, the arm and the dose. Nothing belongs to an arm.
+
+    The other three inherit its training: plain batches, and the best step on held-out rows.
+    """
 
     block: tuple[int, ...] = (48, 48)  # the widths of each block's layers
     steps: int = 1000
@@ -56,18 +59,18 @@ class _DoseNet(DoseEstimator):
 
     def _init(self, rng: Generator, p: int, arm: Array, s: Array) -> Tree:
         """Starting weights, as {name: layers}. "first" is the block that reads x."""
-        raise NotImplementedError
+        first = self._first(rng, p + len(self.arms_) + 1)
+        return {"first": first, "head": init_mlp(rng, [self.block[-1], *self.block, 1])}
 
     def _forward(self, params: Tree, x: Array, arm: Array, s: Array) -> Array:
         """(n, 1): each row's outcome, or its logit, under its arm and dose."""
-        raise NotImplementedError
+        x = np.hstack([x, np.eye(len(self.arms_), dtype="f")[arm]])
+        return mlp(params["head"], hidden(params["first"], _with_dose(x, s)))
 
     def _first(self, rng: Generator, inputs: int) -> Params:
         return init_mlp(rng, [inputs, *self.block], first_scale=self.first_scale)
 
     def _fit(self, Z: Array, arm: Array, s: Array, y: Array, rng: Generator) -> None:
-        if self.held_out >= 1:
-            raise ValueError(f"held_out must be a share below 1, but is {self.held_out}.")
         Z, s, y = (values.astype("f") for values in (Z, s, y[:, None]))
         train, held = hold_out(rng, arm, self.held_out)
         held = rng.permutation(held)[:2000]
@@ -101,19 +104,7 @@ class _DoseNet(DoseEstimator):
         return nets.sigmoid(out.astype(float)) if self.binary_ else out.astype(float)
 
 
-class DoseMLP(_DoseNet):
-    """One network reads the covariates, the arm and the dose. Nothing belongs to an arm."""
-
-    def _init(self, rng: Generator, p: int, arm: Array, s: Array) -> Tree:
-        first = self._first(rng, p + len(self.arms_) + 1)
-        return {"first": first, "head": init_mlp(rng, [self.block[-1], *self.block, 1])}
-
-    def _forward(self, params: Tree, x: Array, arm: Array, s: Array) -> Array:
-        x = np.hstack([x, np.eye(len(self.arms_), dtype="f")[arm]])
-        return mlp(params["head"], hidden(params["first"], _with_dose(x, s)))
-
-
-class DoseTARNet(_DoseNet):
+class DoseTARNet(DoseMLP):
     """A head for each arm. The dose is one more covariate, and is easily lost among many."""
 
     def _init(self, rng: Generator, p: int, arm: Array, s: Array) -> Tree:
@@ -129,7 +120,7 @@ class DoseTARNet(_DoseNet):
 
 
 @dataclass(eq=False, kw_only=True)
-class DRNet(_DoseNet):
+class DRNet(DoseMLP):
     """A block for each arm, then a head for each of its dose `ranges` (Schwab et al. 2020).
 
     The dose cannot get lost: it picks the head, and each of the head's layers is given it again.
@@ -169,4 +160,4 @@ class DRNet(_DoseNet):
 class FlatDRNet(DRNet):
     """DRNet without its hierarchy: as deep, but an arm's dose ranges share nothing beyond Φ."""
 
-    _block_per_range: ClassVar[bool] = True
+    _block_per_range = True

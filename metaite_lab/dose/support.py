@@ -21,31 +21,25 @@ class Support:
     """One tree groups all rows by their arms, and one for each arm groups its rows by the dose."""
 
     def __init__(self, Z: Array, arm: Array, s: Array) -> None:
-        self._arm = arm
+        self._shares = np.bincount(arm) / len(arm)
         self._by_arm = _Groups(Z, np.eye(arm.max() + 1)[arm], lambda in_arm: in_arm.argmax(1))
-        self._doses = [s[rows] for rows in rows_by_arm(arm)]
-        self._by_dose = [
-            _Groups(Z[rows], s[rows, None], _dose_classes) for rows in rows_by_arm(arm)
-        ]
+        self._by_dose = [_Groups(Z[own], s[own, None], _dose_classes) for own in rows_by_arm(arm)]
         self.unexplained = [groups.unexplained for groups in self._by_dose]
 
     def at(self, Z: Array, grid: Array) -> Array:
         """(n, k, g): did rows like these get that arm, at about that dose?"""
         has_arm = self._by_arm.judge(Z, self._has_arm)
-        has_dose = [
-            groups.judge(Z, lambda members, s=s: _near(s[members], grid))
-            for groups, s in zip(self._by_dose, self._doses, strict=True)
-        ]
+        has_dose = [groups.judge(Z, lambda s: _near(s, grid)) for groups in self._by_dose]
         return has_arm[:, :, None] & np.stack(has_dose, axis=1)
 
-    def _has_arm(self, members: Array) -> Array:
+    def _has_arm(self, in_arm: Array) -> Array:
         """A group lacks an arm if it has under a tenth of its share. The 1 spares rare arms."""
-        return np.bincount(self._arm, members) + 1 >= 0.1 * np.bincount(self._arm) * members.mean()
+        return in_arm.sum(0) + 1 >= 0.1 * self._shares * len(in_arm)
 
 
 def _near(given: Array, grid: Array) -> Array:
     """(g,): which doses lie among those given to a group, with 3 and 1% of its rows close by."""
-    given = np.sort(given)
+    given = np.sort(given, axis=None)
     inside = (given[0] - 0.01 <= grid) & (grid <= given[-1] + 0.01)
     reach = max(0.05, 5 * np.ptp(given) / len(given))  # few rows leave wide gaps by chance
     close = np.searchsorted(given, grid + reach, "right") - np.searchsorted(given, grid - reach)
@@ -54,11 +48,10 @@ def _near(given: Array, grid: Array) -> Array:
 
 def _dose_classes(s: Array) -> Array:
     """From the lowest tenth to the highest, so a split can find a change of spread or of limit."""
-    s = s.ravel()
     cuts = np.quantile(s, [0.1, 0.5, 0.9])
     # A dose on a cut gets a class to itself, if it is common: as 0 is, when most had none.
     common = [cut for cut in cuts if np.mean(s == cut) >= 0.1]
-    return np.searchsorted(cuts, s) + np.searchsorted(common, s, "right")
+    return np.ravel(np.searchsorted(cuts, s) + np.searchsorted(common, s, "right"))
 
 
 class _Groups:
@@ -69,6 +62,7 @@ class _Groups:
     """
 
     def __init__(self, Z: Array, targets: Array, classes: Callable[[Array], Array]) -> None:
+        self._targets = targets
         self._centre = Z.mean(0)
         centred = targets - targets.mean(0)
         variance = targets.var(0) + 1e-12
@@ -83,11 +77,11 @@ class _Groups:
         left_by_tree = np.var(targets[:, 0] - means[self._leaf]) / variance[0]
         self.unexplained = min(left_by_line[0], left_by_tree)
 
-    def judge(self, Z: Array, rule: Callable[..., Array]) -> Array:
-        """For each new row, rule(members), where `members` marks the known rows of its group."""
+    def judge(self, Z: Array, rule: Callable[[Array], Array]) -> Array:
+        """For each new row, rule(the targets of the known rows in its group)."""
         found = self._tree.leaves(np.hstack([Z, (Z - self._centre) @ self._slopes]))
         leaves, place = np.unique(found, return_inverse=True)
-        return np.array([rule(self._leaf == leaf) for leaf in leaves])[place]
+        return np.array([rule(self._targets[self._leaf == leaf]) for leaf in leaves])[place]
 
 
 def _leave_one_out(Z: Array, targets: Array) -> tuple[Array, Array]:
