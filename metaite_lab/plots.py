@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,6 @@ from metaite_lab.tables import standard_error
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]
 _MARKERS = "os^Dv<>P"
 _OURS = {"MetaITE": 1, "MetaGP": 2, "GP": 2, "MetaITE.paper": 3, "small paper": 3}
-# The other reading of the paper has its twin's colour, with another marker.
-_OURS |= {f"{name}, mean loss": 3 + len(_COLOURS) for name in ("MetaITE.paper", "small paper")}
 
 
 def look(index: int) -> dict[str, Any]:
@@ -28,7 +25,8 @@ def look(index: int) -> dict[str, Any]:
 def method_look(name: str, others: int = 0) -> dict[str, Any]:
     """Our methods keep their look in every figure, and the trivial baselines are grey."""
     trivial = name.startswith(("ZeroEffect", "ArmMeans", "baseline", "floor"))
-    return look(_OURS.get(name.removeprefix("Dose"), 6 if trivial else others))
+    ours = name.removeprefix("Dose").removesuffix(", mean loss")
+    return look(_OURS.get(ours, 6 if trivial else others))
 
 
 def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Any]]:
@@ -63,35 +61,12 @@ def name_rows(ax: Any, names: Sequence[str]) -> Any:
 
 
 def errors(ax: Any, found: Mapping[str, Sequence[float]], title: str, metric: str) -> Any:
-    """Each method's mean error ± one standard error. One far off the scale is written out.
-
-    A method with fewer results than the others says so, since its mean is over other data.
-    """
-    means = {name: float(np.mean(values)) for name, values in found.items() if len(values)}
-    if means:
-        middle = float(np.median(list(means.values())))
-        limit = middle + max(8 * (middle - min(means.values())), 0.1 * middle)
+    """Each method's mean error ± one standard error. One with fewer results says so."""
     for row, (name, values) in enumerate(found.items()):
-        if name not in means or means[name] > limit:
-            text = f"{means[name]:.3g} →" if name in means else "no result"
-            ax.text(0.99, row, text, ha="right", va="center", transform=ax.get_yaxis_transform())
-        else:
-            ax.errorbar(means[name], row, xerr=standard_error(values), **method_look(name))
+        if values:
+            ax.errorbar(np.mean(values), row, xerr=standard_error(values), **method_look(name))
     ax.locator_params(axis="x", nbins=5)
-    most = max(map(len, found.values()), default=0)
+    most = max(map(len, found.values()))
     unit = f"{metric}, mean ± s.e." if most > 1 else metric
     names = [f"{n} ({len(v)} of {most})" if len(v) < most else n for n, v in found.items()]
     return label(name_rows(ax, names), title, f"{unit} (lower is better)")
-
-
-def sweep(ax: Any, x: Sequence[str], found: Mapping[str, Sequence[Sequence[float]]]) -> Any:
-    """A line for each method through its mean errors, in a band of ± one standard error."""
-    spare = cycle([0, 4, 5, 7, 8, 9, 10])
-    for name, cells in found.items():
-        mean = np.array([np.mean(cell) if len(cell) else np.nan for cell in cells])
-        spread = np.array([standard_error(cell) for cell in cells])
-        style = method_look(name, 0 if name in (*_OURS, "ZeroEffect", "ArmMeans") else next(spare))
-        line = {"ZeroEffect": ":", "small paper, mean loss": "--"}.get(name, "-")
-        ax.plot(x, mean, label=name, ls=line, ms=4, **style)
-        ax.fill_between(x, mean - spread, mean + spread, color=style["color"], alpha=0.12, lw=0)
-    return ax

@@ -137,7 +137,7 @@ def ablation(*, repeats: int | None = None, quick: bool = False, full_grid: bool
     settings = dict(_SMALL)
     for label, names in _CHANGES.items():
         settings |= {name: getattr(MetaITE, name) for name in names.split()}
-        models[label] = MetaITE.paper(**settings)
+        models[label] = (MetaITE if "shots" in settings else FastMetaITE).paper(**settings)
     models["default, no inner loop"] = MetaITE(inner_lr=0.0)
     models["default, first order"] = MetaITE(second_order=False)
     for weight in (0.01, 0.1, 1.0):

@@ -8,7 +8,7 @@ import numpy as np
 
 from metaite_lab import plots
 from metaite_lab.files import write_text
-from metaite_lab.tables import METRICS, Results, markdown, summary
+from metaite_lab.tables import METRICS, Results, markdown, standard_error, summary
 
 _KEY = (
     "A cell is mean ± standard error (median) over repeats, and lower is better. Repeat r seeds "
@@ -115,14 +115,19 @@ def _losses(ax: Any, results: Results, data: str) -> None:
 
 
 def _shrinking(results: Results) -> Any:
-    """For each data set, a line for each method in a band of ± one standard error."""
+    """For each data set, a line for each method as the arms shrink."""
     names = dict.fromkeys(data.split()[0] for data in results.data)
     figure, axes = plots.panels(len(names), 2, (5.5, 4.2))
     for ax, name in zip(axes, names, strict=True):
         levels = [data for data in results.data if data.startswith(name)]
         metric = _metrics(results, name)[0]
-        found = {m: [results.values(level, m, metric) for level in levels] for m in results.models}
-        plots.sweep(ax, [level.split()[1] for level in levels], found)
+        shares = [level.split()[1] for level in levels]
+        for i, model in enumerate(results.models):
+            cells = [results.values(level, model, metric) or [np.nan] for level in levels]
+            means, spreads = list(map(np.mean, cells)), list(map(standard_error, cells))
+            line = ":" if model.endswith(("ZeroEffect", "mean loss")) else "-"
+            look = plots.method_look(model, others=(0, 4, 5)[i % 3])
+            ax.errorbar(shares, means, spreads, ls=line, ms=4, label=model, **look)
         y = f"{METRICS[metric]}, mean ± s.e."
         plots.label(ax, f"{name}: error as the other arms shrink", "share of their rows kept", y)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
