@@ -29,7 +29,7 @@ Hyperprior: TypeAlias = dict[str, tuple[Array, Array]]  # each one's normal mean
 _Kernel: TypeAlias = Callable[[Prior, Array, Array, Array, Array], Array]
 
 _SCORE_LENGTH = 4.0  # the length scale of a curve in the score: a gentle bend
-_ARM_ROWS = 10  # an episode takes no more arms than it can give this many rows each
+ARM_ROWS = 10  # an episode takes no more arms than it can give this many rows each
 _TEMPERATURE = 0.25  # the share of their posterior variance with which priors are drawn
 
 
@@ -145,12 +145,13 @@ def hyperprior(p: int, shares: Array) -> Hyperprior:
         "own_kinds": (kinds, 1.0),
         "shared_heights": (heights, 2.0),
         "own_heights": (heights, np.array([0.7, 0.7, 2.0])),  # a curve alone can hardly fit noise
-        "log_d": (-1.5, 1.0),  # low if effects are the same for all
+        # d can fall far if effects are the same for all, which is the less likely the more arms.
+        "log_d": (-1.5 + 1 / k, 1 + 2 / k),
         "arm_log_d": (-shares, 0.0),  # with no deviation, it is not learnt
-        "log_offset": (-1.0, 1.0),  # the deviation of the arms' levels
+        "log_offset": (0.0, 0.4),  # the spread of the arms' levels: only many arms can lower it far
         "log_noise": (-1.0, 1.5),
-        "arm_log_noise": (np.full(k, -1.0), 1.5),  # what an arm adds to that noise
-        "noise_slope": (np.zeros(p), 0.4 / p**0.5),
+        "arm_log_noise": (np.full(k, -np.log(k) / 3), 1.5),  # of many arms, most add little
+        "noise_slope": (np.zeros(p), 0.3 / p**0.5),
     }
 
 
@@ -262,10 +263,12 @@ class MetaGP(Estimator):
         Two rows of an arm cannot tell its level from its noise, so many arms take turns. Rows left
         out of the larger arms add no worth, since they say nothing of how the smallest one differs.
         """
-        most = max(2, self.episode_rows // _ARM_ROWS)
+        most = max(2, self.episode_rows // ARM_ROWS)
         taken = arms if len(arms) <= most else [arms[j] for j in rng.permutation(len(arms))[:most]]
         rows = _share_evenly(rng, taken, self.episode_rows)
         worth = len(arms) / len(taken) * max(1, min(map(len, taken)) * len(taken) / len(rows))
+        n, p = self._rows.Z.shape
+        worth *= n / (n + p)  # with more columns than rows, the prior could be made to fit noise
         # A normal likelihood finds a rare event too surprising, and would invent a pattern for it.
         return self._rows.take(rows), worth / 2 if self._rows.binary else worth
 

@@ -106,13 +106,25 @@ def test_what_the_outcomes_leave_open_is_drawn_from_the_hyperprior_at_the_temper
 def test_intervals_hold_with_more_columns_than_rows():
     # No average from 25 rows an arm with noise 1 can be surer than ±1.96·√(2/25) = ±0.55.
     held = 0
-    for seed in range(4):
+    for seed in range(10):
         rng = np.random.default_rng(seed)
         X, t = rng.normal(size=(50, 70)), np.arange(50) % 2
         low, high = MetaGP().fit(X, t=t, y=X[:, 0] + t + rng.normal(size=50)).ate_interval(X)
         assert high - low > 0.6 * 2 * 0.55
         held += low < 1 < high
-    assert held >= 3
+    assert held >= 9
+
+
+@pytest.mark.slow
+def test_an_effect_that_a_few_rows_carry_is_kept():
+    # 3% of the treated gain 10, and nothing in X tells who.
+    rng = np.random.default_rng(0)
+    X, t = rng.normal(size=(1000, 2)), np.arange(1000) % 2
+    y = X[:, 0] + rng.normal(0, 0.5, 1000)
+    y[np.flatnonzero(t)[:15]] += 10
+    low, high = MetaGP().fit(X, t=t, y=y).ate_interval(X)
+    assert (low + high) / 2 == approx(0.3, abs=0.1)
+    assert (high - low) / 2 == approx(1.96 * np.sqrt((0.03 * 0.97 * 100 + 0.5) / 500), rel=0.3)
 
 
 @pytest.mark.slow
@@ -144,6 +156,32 @@ def test_episodes_are_shared_as_evenly_as_the_arms_allow():
     arm = np.repeat([0, 1, 2], [500, 10, 200])
     rows = metagp._share_evenly(np.random.default_rng(0), metagp.rows_by_arm(arm), 100)
     assert list(np.bincount(arm[np.unique(rows)])) == [45, 10, 45]
+
+
+def test_many_arms_take_turns_and_come_whole():
+    seen = []
+
+    class Watched(MetaGP):
+        def noise(self, prior, Z, arm):
+            seen.append(np.bincount(arm, minlength=30))
+            return super().noise(prior, Z, arm)
+
+    X, y = np.random.default_rng(0).normal(size=(2, 240))
+    Watched(steps=20, members=1, episode_rows=100).fit(X, t=np.arange(240) % 30, y=y)
+    episodes = np.array(seen[:20])
+    assert all(sorted(counts) == 20 * [0] + 10 * [8] for counts in episodes)
+    assert episodes.any(0).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spread", [0.2, 1.5])
+def test_the_levels_of_many_arms_are_shrunk_as_if_their_spread_were_known(spread):
+    # Six rows with noise 1 leave a level's variance at 1 / (1/spread² + 6).
+    rng = np.random.default_rng(0)
+    X, t, levels = rng.normal(size=360), np.arange(360) % 60, rng.normal(0, spread, 60)
+    y = X + levels[t] + rng.normal(size=360)
+    found = MetaGP(episode_rows=200).fit(X, t=t, y=y).predict(X).mean(0)
+    assert np.std(found - levels) < 1.2 * (1 / spread**2 + 6) ** -0.5
 
 
 @pytest.fixture(scope="module", params=[2000, 100], ids=["exact", "projected"])
@@ -184,3 +222,15 @@ def test_bounds_on_a_yes_or_no_outcome_stay_within_one():
     model = MetaGP(steps=10).fit(X, t=t, y=np.where(np.arange(12) == 0, 1, t))
     low, high = model.effect_interval(100 * X, alpha=1e-9)
     assert low.min() >= -1 and high.max() == 1 and model.ate_interval(X, alpha=1e-9)[1] == 1
+
+
+@pytest.mark.parametrize("no, yes", [(0, 11.6), (1, 2), (-500, 300)])
+def test_any_two_values_get_the_intervals_of_0_and_1_in_their_own_units(no, yes):
+    rng = np.random.default_rng(0)
+    X, t = rng.normal(size=60), np.arange(60) % 2
+    event = rng.normal(X, 0.5) > 1.2
+    plain, coded = (MetaGP(steps=5).fit(X, t=t, y=y) for y in (event, np.where(event, yes, no)))
+    for alpha in (0.05, 1e-12):  # the second reaches the limits
+        expected = (yes - no) * np.array(plain.effect_interval(3 * X, alpha=alpha))
+        assert np.array(coded.effect_interval(3 * X, alpha=alpha)) == approx(expected, rel=1e-4)
+    assert coded.ate_interval(X) == approx((yes - no) * np.array(plain.ate_interval(X)), rel=1e-4)

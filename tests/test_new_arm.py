@@ -1,4 +1,4 @@
-"""with_arm: a new arm joins a fitted model, with no meta-training."""
+"""with_arm: MetaITE adapts to a new arm with no meta-training, and MetaGP fits again."""
 
 import pickle
 
@@ -20,7 +20,9 @@ NEW = X[:15]
 NEW_Y = np.sin(NEW["age"]) + 1 + RNG.normal(0, 0.1, 15)
 
 
-@pytest.fixture(scope="module", params=[MetaITE(steps=100), MetaGP(steps=30)], ids=type)
+@pytest.fixture(
+    scope="module", params=[MetaITE(steps=100), MetaGP(steps=30, episode_rows=90)], ids=type
+)
 def model(request):
     return request.param.fit(X, t=T, y=Y)
 
@@ -29,14 +31,22 @@ def model(request):
 def test_the_new_arm_takes_its_sorted_place_and_its_planted_effect_is_found(
     model, label, monkeypatch
 ):
-    monkeypatch.delattr(nets.Adam, "step")  # nothing may be trained
+    if isinstance(model, MetaITE):
+        monkeypatch.delattr(nets.Adam, "step")  # nothing may be trained
     wider = model.with_arm(label, NEW[["weight", "age"]], y=NEW_Y)
     assert wider.arms_.tolist() == sorted(["b", "d", label])
     assert wider.ate(X, T0="b", T1=label) == approx(1, abs=0.15)
     assert wider.ate(X, T0="b", T1="d") == approx(2, abs=0.15)
-    if isinstance(model, MetaGP):
-        low, high = wider.ate_interval(X, T0="b", T1=label)
-        assert low < 1 < high < low + 0.5
+
+
+@pytest.mark.parametrize("far", [0, 1000])
+def test_the_gp_answers_for_an_arm_unlike_the_others_as_a_new_fit_does(far):
+    new_y = np.sin(NEW["age"]) + 2 * NEW["weight"] + far
+    gp = MetaGP(steps=10, members=2)
+    added = gp.fit(X[70:130], t=T[70:130], y=Y[70:130]).with_arm("c", NEW, y=new_y)
+    gp.fit(np.vstack([X[70:130], NEW]), t=[*T[70:130], *15 * "c"], y=[*Y[70:130], *new_y])
+    expected = np.array(gp.effect_interval(X, T0="b", T1="c"))
+    assert np.array(added.effect_interval(X, T0="b", T1="c")) == approx(expected, abs=1e-4)
 
 
 def test_the_original_stays_as_it_was_and_the_new_one_is_an_estimator_like_any_other(model):
