@@ -109,6 +109,14 @@ def test_site_picks_the_six_hard_rows():
     assert list(e.ravel()[balancing._hard_rows(*e)]) == [0.55, 0.45, 0.05, 0.1, 0.95, 0.9]
 
 
+def test_sites_middle_loss_is_the_gap_between_two_midpoints():
+    model = SITE(encoder=(1,), similarity=0.0)
+    phi = np.array([1.0, 2, 4, 8, 16, 32]).reshape(2, 3, 1)  # A, B, C, C', F and F'
+    batch = {"hard": np.arange(6)[None], "target": np.zeros(5)}
+    found = model._penalty(model._init(np.random.default_rng(0), 1, 2), phi, batch)
+    assert found == approx(((1 + 16) / 2 - (2 + 4) / 2) ** 2)
+
+
 def test_sites_propensity_is_not_swayed_by_a_rare_arm():
     rng = np.random.default_rng(0)
     propensity = balancing._propensity(rng.normal(-1, 1, (20000, 1)), rng.normal(1, 1, (1000, 1)))
@@ -141,6 +149,14 @@ def test_a_critic_pays_for_a_slope_other_than_one():
 def test_the_critic_draws_the_arms_together(cls):
     without, with_it = (gap(fitted(cls, balance=b)[2]) for b in (0.0, 10.0))
     assert with_it < 0.75 * without
+
+
+def test_abceis_information_loss_is_the_cross_entropy_of_its_scorer():
+    # The score is x itself. So a row's own x passes with chance 3/4, and another's fails with 7/8.
+    params = {"scorer": [(np.array([[1.0], [0]]), np.zeros(1))]}
+    phi = np.ones((2, 1, 1))
+    batch = {"x": np.log(3) * phi, "others": -np.log(7) * phi, "critics": [(phi[:1], 0)]}
+    assert ABCEI()._penalty(params, phi, batch) == approx(-np.log(3 / 4) - np.log(7 / 8))
 
 
 @pytest.mark.slow
@@ -222,6 +238,7 @@ def test_the_forest_splits_where_the_effect_changes_and_not_where_the_outcome_do
     assert {tree.column[0] for tree, _ in model._outcome.trees} == {1}
     assert {tree.column[0] for tree, _ in model._effects.trees} == {0}
     assert model.effect([[-1, 0, 0, 0, 0], [1, 0, 0, 0, 0]]) == approx([-2, 2], abs=0.3)
+    assert model.predict([[1, 0, 0, 0, 0]])[0] == approx([0, 2], abs=0.6)
 
 
 @pytest.mark.slow
