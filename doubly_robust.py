@@ -15,17 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import propensity
 from estimator import Array, arm_pair, arm_position, as_labels, as_numbers, as_table, check_rows
-from propensity import (
-    FAR,
-    POOR_OVERLAP,
-    OverlapWarning,
-    Propensity,
-    deal_folds,
-    log_loss,
-    overlap_cutoffs,
-    steady_scale,
-)
+from propensity import POOR_OVERLAP, OverlapWarning, Propensity
 from propensity import fit_propensity as fit_propensity
 
 FEW_ROWS = 9.5  # an arm that is worth fewer equal rows or clusters gives a rough interval
@@ -67,7 +59,7 @@ def cross_fit(
     index = indexes[0] if indexes else np.arange(len(arm))
     cluster = _join_repeats(table, arm, outcome, cluster)
     rng = np.random.default_rng(seed)
-    fold = deal_folds(rng, arms, arm, cluster, folds)
+    fold = propensity.deal_folds(rng, arms, arm, cluster, folds)
 
     chance_model = None
     if propensities is None:
@@ -86,21 +78,11 @@ def cross_fit(
     # prediction far beyond all outcomes, so it is held back. The outcomes count in full.
     mu = np.clip(mu, outcome.min() - np.ptp(outcome), outcome.max() + np.ptp(outcome))
 
-    return CrossFit(
-        arms=arms,
-        columns=list(getattr(X, "columns", range(table.shape[1]))),
-        cutoffs=overlap_cutoffs(e, arm, cluster),
-        chance_model=chance_model,
-        step=min(np.diff(np.unique(outcome)), default=0.0),
-        index=index,
-        Z=steady_scale(table).apply(table),
-        arm=arm,
-        y=outcome,
-        cluster=cluster,
-        fold=fold,
-        predictions=mu,
-        propensities=e,
-    )
+    columns = list(getattr(X, "columns", range(table.shape[1])))
+    cutoffs = propensity.overlap_cutoffs(e, arm, cluster)
+    Z = propensity.steady_scale(table).apply(table)
+    by_row = index, Z, arm, outcome, cluster, fold, mu, e
+    return CrossFit(arms, columns, cutoffs, chance_model, np.unique(outcome), *by_row)
 
 
 class Estimate(NamedTuple):
@@ -133,7 +115,7 @@ class CrossFit:
     columns: list[Any]  # the covariates' names
     cutoffs: Array  # (k,) a row is supported for an arm if its chance is above this
     chance_model: Propensity | None  # None if the chances were known
-    step: float  # the least difference between two outcomes: 1 for yes or no
+    levels: Array  # the values that y takes, sorted. A subset keeps them all
     index: Any  # (n,) the rows' names in a data frame, or else their numbers
     Z: Array  # (n, p) standardised covariates
     arm: Array  # (n,) each row's position among the arms
@@ -158,7 +140,7 @@ class CrossFit:
         j = arm_position(self.arms, arm)
         parts = self._parts(self._single[j])
         _warn_if_thin(parts, np.mean(~self.supported[:, j]))
-        return _within(_estimate(parts), 0 if self.y.min() >= 0 else -np.inf, self._reach)
+        return _within(_estimate(parts), 0 if self.levels[0] >= 0 else -np.inf, self._reach)
 
     def average(self, *, T0: Any = None, T1: Any = None, among: str = "all") -> Estimate:
         """The mean of Γ_T1 - Γ_T0."""
@@ -267,7 +249,7 @@ class CrossFit:
         nu = np.sqrt(rows.sum() * np.sum(found._weights(contrast, treated) ** 2))
         biases = np.array([abs(effect.value), max(effect.low, -effect.high, 0)])
         value, for_interval = _equal_shares(biases / (sigma * nu + 1e-100)).tolist()
-        Z = np.clip(found.Z[rows], -FAR, FAR)
+        Z = np.clip(found.Z[rows], -propensity.FAR, propensity.FAR)
         strengths = _strengths(Z, self.columns, contrast[found.arm[rows]], found.y[rows])
         strongest = max(strengths, key=strengths.__getitem__)
         return Robustness(value, strongest, strengths[strongest], for_interval)
@@ -359,7 +341,7 @@ class CrossFit:
     @property
     def _reach(self) -> float:
         """If y is 0 or 1, no mean and no difference of means can pass 1."""
-        return 1 if np.isin(self.y, [0, 1]).all() else np.inf
+        return 1 if np.isin(self.levels, [0, 1]).all() else np.inf
 
     def _pair(self, T0: Any, T1: Any) -> tuple[int, int]:
         j0, j1 = arm_pair(self.arms, T0, T1)
@@ -396,30 +378,27 @@ class CrossFit:
         parts = [_quotient(target * np.sum(contrast * self.predictions, 1), target, self.cluster)]
         e = self._stable(treated)
         corrections = contrast * (scores(self.predictions, e, self.arm, self.y) - self.predictions)
-        pooled = np.isin(self.arm, counted) | (len(counted) == 1)
         for j in counted:
             weights = (self.arm == j) / e[:, j]
             part = _quotient(corrections[:, j], weights, self.cluster)
-            reach = np.bincount(self.cluster, np.abs(contrast[:, j]) * weights) / weights.sum()
-            jump2 = self._squared_jump(weights, pooled)
-            parts.append(part._replace(unseen=3 * jump2 * np.sum(reach**2) / part.size))
+            share = weights / weights.sum()
+            parts.append(part._replace(jump=np.sum(share * contrast[:, j]) * self._jump(share)))
         return parts
 
-    def _squared_jump(self, weights: Array, pooled: Array) -> float:
-        """A rare outcome's squared distance from the rest: 1 for an event, 0 for normal noise.
+    def _jump(self, share: Array) -> float:
+        """How far one rare outcome would move an arm's mean: 1/m for an event among m rows.
 
-        An arm in which nobody happened to buy shows no variance, though the next such arm would.
-        So `_parts` adds the variance of three more rows with such a jump. It is Σr⁴/Σr², less the
-        3σ² of normal noise, for the arm's residuals r and two more: one like those of the `pooled`
-        rows, and one of a single `step`. A cluster counts as one row.
+        A rare outcome lies at Σr³/Σr², for the residuals r; that is 0 for even noise. An arm in
+        which nobody happened to buy has none to show. So two rows join it: one that is like all
+        rows, and one that lies the least step of y away, towards the middle of y's range.
         """
-        unit = np.abs(self.residuals).max() + self.step + 1e-100  # lest r⁴ overflow
-        size, own2, own4 = _moments(self.residuals / unit, weights, self.cluster)
-        _, pooled2, pooled4 = _moments(self.residuals / unit, 1.0 * pooled, self.cluster)
-        rows_in_cluster = weights.sum() ** 2 / np.sum(weights**2) / size
-        step = self.step / unit / rows_in_cluster
-        jump2 = (size * own4 + pooled4 + step**4) / (size * own2 + pooled2 + step**2 + 1e-100)
-        return max(jump2 - 3 * own2, 0) * unit**2
+        step = min(np.diff(self.levels), default=0)
+        step *= np.sign(self.levels[[0, -1]].mean() - share @ self.y)
+        centres = np.bincount(self.arm, self.residuals) / np.bincount(self.arm).clip(1)
+        r = np.append(self.residuals - centres[self.arm], step)
+        m = 1 / np.sum(share**2)
+        squares = np.append(m * share + 1 / len(share), 1) * r**2
+        return float(r @ (squares / (squares.sum() + 1e-100)) / m)
 
     def _floored(self) -> Array:
         """e, raised so that no row weighs over √m times the usual in an arm of m rows."""
@@ -489,7 +468,7 @@ class _Part(NamedTuple):
     value: float
     errors: Array  # what each cluster adds to its error
     weights: Array  # how much each cluster's outcomes count
-    unseen: float = 0.0  # variance that those errors do not show
+    jump: float = 0.0  # how far one rare outcome would move the value
 
     @property
     def size(self) -> float:
@@ -506,31 +485,27 @@ def _quotient(top: Array, bottom: Array, cluster: Array) -> _Part:
     return _Part(value, errors / np.sqrt(np.maximum(1 - share, 1e-12)), share)
 
 
-def _moments(values: Array, weights: Array, cluster: Array) -> tuple[float, float, float]:
-    """The clusters' effective number, and the 2nd and 4th central moments of their means."""
-    totals = np.bincount(cluster, weights)
-    means = np.bincount(cluster, weights * values) / np.where(totals, totals, 1)
-    share = totals / totals.sum()
-    squares = (means - share @ means) ** 2
-    return 1 / (share @ share), share @ squares, share @ squares**2
-
-
 def _estimate(
     parts: list[_Part], one_sided: bool = False, least_se: float = 0.0, value: float | None = None
 ) -> Estimate:
-    """The sum of the parts, with a t interval, since a rare arm leaves its variance uncertain."""
+    """The sum of the parts, with a t interval, since a rare arm leaves its variance uncertain.
+
+    An arm may by luck have too few rare outcomes. So on their side, the variance counts three more.
+    """
     value = float(sum(part.value for part in parts) if value is None else value)
-    errors = np.sum([part.errors for part in parts], axis=0)
-    variance = np.sum(errors**2) + sum(part.unseen for part in parts)
-    se = max(least_se, float(np.sqrt(variance)))
+    variance = np.sum(np.sum([part.errors for part in parts], axis=0) ** 2)
+    jumps = np.array([part.jump for part in parts])
+    unseen = 3 * np.array([np.sum(jumps[jumps < 0] ** 2), np.sum(jumps[jumps > 0] ** 2)])
+    down, up = np.maximum(least_se, np.sqrt(variance + unseen)).tolist()
     # Satterthwaite's rule: how many equal clusters would pin the variance down as well?
     shares = np.sum([part.weights**2 for part in parts], axis=0)
     clusters = shares.sum() ** 2 / np.sum(shares**2)
     t, tail = _student_tail(df=max(1.0, clusters - 1))
-    margin = se * float(np.interp(-0.025, -tail, t))
+    reach = float(np.interp(-0.025, -tail, t))
+    se = down if value > 0 else up  # on the side of 0
     above = float(np.interp(value / se, t, tail)) if se else 0.5 - 0.5 * np.sign(value)
-    p = above if one_sided else 2 * min(above, 1 - above)
-    return Estimate(value, se, value - margin, value + margin, float(np.clip(p, 0, 1)))
+    p = float(np.clip(above if one_sided else 2 * min(above, 1 - above), 0, 1))
+    return Estimate(value, max(down, up), value - reach * down, value + reach * up, p)
 
 
 def _within(found: Estimate, least: float, most: float) -> Estimate:
@@ -629,7 +604,10 @@ def _known_chances(given: Any, index: Any, arms: Array, arm: Array, cluster: Arr
             f"their shares of t are {shares.round(3).tolist()}. Check their order, or pass "
             "clusters= if whole groups drew one lot."
         )
-    if np.ptp(e, axis=0).any() and log_loss(e, arm) > -np.log(shares[arm]).sum() + len(arms) + 10:
+    if (
+        np.ptp(e, axis=0).any()
+        and propensity.log_loss(e, arm) > -np.log(shares[arm]).sum() + len(arms) + 10
+    ):
         message = f"The propensities do not fit t. Are their columns in the order {labels}?"
         warnings.warn(message, stacklevel=3)
     return e

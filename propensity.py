@@ -96,11 +96,12 @@ class Propensity:
         self.arm = arm
         some = rng.permutation(len(y))[:20_000]  # enough to find the columns that matter
         outcome = np.clip(steady_scale(y[:, None]).apply(y[some, None]), -FAR, FAR)
-        self.added = _choose_columns(self.Z[some], arm[some], outcome, cluster[some])
+        self.searched = _worth_searching(self.Z[some], arm[some], outcome)
+        self.added = _choose_columns(self.Z[some], self.searched, arm[some], outcome, cluster[some])
 
         # Lower the penalty until unseen rows are predicted worse, and keep that last one. The
         # penalty that predicts best shrinks the confounders' slopes, which leaves bias in effects.
-        design = _design(self.Z, self.added)
+        design = _design(self.Z, _extended(self.Z[:, self.searched], self.added), self.added)
         e = self.out_of_fold = np.empty((len(arm), arm.max() + 1))
         previous = np.inf
         for self.penalty in 4.0 ** np.arange(5, -2, -1):
@@ -115,7 +116,7 @@ class Propensity:
         """(m, k): the chances of new rows, from a fit to all rows."""
         n = len(self.Z)
         Z = np.vstack([self.Z, np.clip(self.scale.apply(X), -FAR, FAR)])
-        design = _design(Z, self.added, fitted=n)
+        design = _design(Z, _extended(Z[:, self.searched], self.added, n), self.added)
         return fit_propensity(design[:n], self.arm, self.penalty)(design[n:])
 
 
@@ -159,11 +160,21 @@ def _extended(Z: Array, added: list[Term | Array], fitted: int | None = None) ->
     return table
 
 
-def _design(Z: Array, added: list[Term | Array], fitted: int | None = None) -> Array:
-    """The terms have beaten chance, so they are enlarged, and the penalty holds them back less."""
+def _design(Z: Array, table: Array, added: list[Term | Array]) -> Array:
+    """Lines and terms. A term has beaten chance, so it is enlarged, and feels the penalty less."""
     lines = np.clip(Z, -2.5, 2.5)  # one that went on into a long tail would end in huge weights
-    terms = [2 * Z.shape[1] + i for i, new in enumerate(added) if isinstance(new, list)]
-    return np.column_stack([lines, 4 * _extended(Z, added, fitted)[:, terms]])
+    terms = [i - len(added) for i, new in enumerate(added) if isinstance(new, list)]
+    return np.column_stack([lines, 4 * table[:, terms]])
+
+
+def _worth_searching(Z: Array, arm: Array, y: Array) -> Array:
+    """Up to 100 columns: those whose values or sizes go most with the arm and the outcome."""
+    targets = np.column_stack([np.eye(arm.max() + 1)[arm], y])
+    targets = Scale.of(targets).apply(targets)
+    relation = np.sum((Z.T @ targets) ** 2 + (np.abs(Z).T @ targets) ** 2, axis=1)
+    # A column with one value in nearly all rows, such as one school of 80, is too thin to bend.
+    common = np.flatnonzero(np.ptp(np.percentile(Z, [3, 97], axis=0), axis=0))
+    return np.sort(common[np.argsort(-relation[common])[:100]])
 
 
 def _heights(table: Array, ramps: Sequence[Ramp], fitted: int | None = None) -> Array:
@@ -173,20 +184,23 @@ def _heights(table: Array, ramps: Sequence[Ramp], fitted: int | None = None) -> 
     return (heights - heights[:fitted].mean(0)) / (heights[:fitted].std(0) + 1e-9)
 
 
-def _choose_columns(Z: Array, arm: Array, y: Array, cluster: Array) -> list[Term | Array]:
+def _choose_columns(
+    Z: Array, searched: Array, arm: Array, y: Array, cluster: Array
+) -> list[Term | Array]:
     """Add the best term or sum, as in Friedman's MARS, for as long as it does better than chance.
 
     Each is rated by what it explains of the arm and of the outcome. One that is left out is then
     weak on both, and so makes little bias (Belloni, Chernozhukov and Hansen 2014).
     """
     added: list[Term | Array] = []
-    ramps, parents = _first_guesses(Z)
+    ramps, parents = _first_guesses(Z[:, searched])
     while ramps and len(added) < 20:
-        search = _Search(_extended(Z, added), _design(Z, added), arm, y, cluster)
+        table = _extended(Z[:, searched], added)
+        search = _Search(table, _design(Z, table, added), arm, y, cluster)
         # The new term is a parent times a ramp. A term that was found can be a parent too.
         tried = parents + [term for term in added if isinstance(term, list) and len(term) < 3]
         rating, term = max(search.best(parent, ramps) for parent in search.shortlist(tried, ramps))
-        sums = [_learn_sum(search, *start) for start in search.starts(Z)]
+        sums = [_learn_sum(search, *start) for start in search.starts(Z[:, searched])]
         sum_rating, weights, steps = max(sums, key=lambda found: found[0])
         # Chance gives the best of many guesses a z² near 2·log(guesses). The first column must beat
         # 20 times as many, so that a trial keeps none.
@@ -195,13 +209,13 @@ def _choose_columns(Z: Array, arm: Array, y: Array, cluster: Array) -> list[Term
         if max(rating, sum_rating) < max(2 * np.log(guesses), too_small):
             break
         for _ in range(2 * len(term)):  # move the ends of each ramp in turn
-            rating, term = search.best(term[1:], _moved(search.table, term[0]))
+            rating, term = search.best(term[1:], _moved(table, term[0]))
         if rating > sum_rating:
             added.append(term)
         else:
             c = len(weights)  # the sum's place in the table
             added += [weights, *([(c, low, high)] for low, high in steps)]
-            ramps += [(c, *ends) for ends in pairwise(_knots(search.table @ weights))]
+            ramps += [(c, *ends) for ends in pairwise(_knots(table @ weights))]
     return added
 
 
@@ -244,10 +258,7 @@ def _first_guesses(Z: Array) -> tuple[list[Ramp], list[Term]]:
     """Each column's wide ramp and some narrow ones; and the parents to multiply them by."""
     wide: list[Ramp] = []
     narrow: list[Ramp] = []
-    # A column with one value in nearly all rows, such as one school of 80, is too thin to bend.
-    common = np.ptp(np.percentile(Z, [3, 97], axis=0), axis=0) > 0
-    for c in np.flatnonzero(common).tolist():
-        knots = _knots(Z[:, c])
+    for c, knots in enumerate(map(_knots, Z.T)):
         tail = len(knots) // 4
         wide.append((c, knots[tail], knots[-1 - tail]))
         narrow += [(c, low, high) for low, high in pairwise(knots)]
@@ -294,6 +305,7 @@ class _Search:
         self.whole = np.column_stack([given, untreated]) / units  # with what the design explains
         # Halfway between a row's own variance and the mean one: a rare arm fools either alone.
         self.noise = (self.left**2 + self.left.var(1, keepdims=True)) / 2 + 1e-20
+        self.noise /= max(1 - len(gram) / len(arm), 1e-9)  # the design has fitted some of it
 
     def unexplained(self, columns: Array) -> Array:
         return columns - self.design @ (self.solver @ columns)
