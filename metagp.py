@@ -148,7 +148,10 @@ def hyperprior(p: int, shares: Array) -> Hyperprior:
         # d can fall far if effects are the same for all, which is the less likely the more arms.
         "log_d": (-1.5 + 1 / k, 1 + 2 / k),
         "arm_log_d": (-shares, 0.0),  # with no deviation, it is not learnt
-        "log_offset": (0.0, 0.4),  # the spread of the arms' levels: only many arms can lower it far
+        "log_offset": (
+            0.0,
+            np.log(k) ** 0.5 / 2,
+        ),  # the levels' spread, which few arms cannot teach
         "log_noise": (-1.0, 1.5),
         "arm_log_noise": (np.full(k, -np.log(k) / 3), 1.5),  # of many arms, most add little
         "noise_slope": (np.zeros(p), 0.3 / p**0.5),
