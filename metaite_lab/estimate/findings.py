@@ -145,12 +145,7 @@ def _compare(
 
     slope = _line("heterogeneity", arm, "all", found.heterogeneity(**pair), lack[among])
     yield slope
-    for column, labels in sample.groups.items():
-        groups = _by_group(found, labels, pair, among)
-        yield from (f._replace(among=f"{column}={f.among}") for f in groups)
-        judged = [f for f in groups if f.judged]
-        spread = np.ptp([f.value for f in judged]) if len(judged) > 1 else math.nan
-        yield Finding("group difference", arm, column, spread, p=equality_p(judged))
+    yield from _asked_groups(found, sample, pair, among)
     if slope.p < asked.level:
         yield from _for_whom(found, sample, pair, among, asked.maximize)
 
@@ -159,6 +154,18 @@ def _compare(
         yield Finding("robustness value", arm, among, robust.value)
         yield Finding("robustness of interval", arm, among, robust.for_interval)
         yield Finding("strongest column", arm, robust.covariate, robust.strength)
+
+
+def _asked_groups(
+    found: CrossFit, sample: Sample, pair: dict[str, Any], among: str
+) -> Iterator[Finding]:
+    """The effect in each group of --by, and the test of whether a column's groups differ."""
+    for column, labels in sample.groups.items():
+        groups = _by_group(found, labels, pair, among)
+        yield from (f._replace(among=f"{column}={f.among}") for f in groups)
+        judged = [f for f in groups if f.judged]
+        spread = np.ptp([f.value for f in judged]) if len(judged) > 1 else math.nan
+        yield Finding("group difference", pair["T1"], column, spread, p=equality_p(judged))
 
 
 def _by_group(found: CrossFit, labels: Array, pair: dict[str, Any], among: str) -> list[Finding]:

@@ -74,7 +74,7 @@ def _works(findings: Findings) -> Iterator[str]:
         yield say(_verdict(findings, arm))
         naive = _shown(findings, findings.first("naive", arm), interval=False)
         for f in findings.all("doubly robust", arm)[: 1 if findings.randomized else None]:
-            if f not in findings.groups(arm):
+            if "=" not in f.among:  # not a group
                 table.append([f"{arm!r}, {whom(f.among)}", _shown(findings, f), naive])
     yield say(f"{heading}, with 95% intervals:")
     yield _table(table)
