@@ -59,6 +59,7 @@ class _WithDose(MetaGP):
             "arm_rho": (np.ones(k), 0.2),
             "log_d": (-0.5, 1.0),
             "log_offset": (-1.0, 0.5),
+            "arm_log_noise": (np.full(k, -1.0), 1.5),
             "dose_rate": (1.3, 0.7),
             "arm_dose_rate": (np.full(k, 1.3), 0.7),
             "log_g": (np.array([-1.0, -1.0]), 1.4),  # for the shared part and for the own
