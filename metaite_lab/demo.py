@@ -62,7 +62,10 @@ def demo(name: str, out: Path, seed: int) -> None:
     figure, axes = plots.panels(len(measures) + 1, 3, (4.0, 3.6))
     figure.suptitle(title)
     for ax, (measure, found) in zip(axes, measures.items(), strict=False):
-        plots.errors(ax, {m: [found[m]] for m in found}, f"Lowest: {_lowest(found)}", measure)
+        ranked = {method: [found[method]] for method in sorted(found, key=found.__getitem__)}
+        plots.errors(ax, ranked, f"Lowest: {_lowest(found)}", measure).margins(x=0.25)
+        for row, [error] in enumerate(ranked.values()):
+            ax.text(error, row, f"  {error:.3f}", va="center", fontsize=9)
     _estimates(axes[-1], {method: predicted[method] for method in _METHODS[-3:]}, d)
     plots.save(figure, out / f"demo-{name}.png")
     print(f"Saved {out / f'demo-{name}.png'}")
@@ -70,9 +73,9 @@ def demo(name: str, out: Path, seed: int) -> None:
 
 def verdict(measure: str, errors: dict[str, float]) -> str:
     """Who won, and how MetaITE fared. Errors that print alike are a tie."""
-    ahead = [m for m in errors if round(errors[m], 3) < round(errors["MetaITE"], 3)]
-    ours = f"; MetaITE is behind {', '.join(sorted(ahead, key=errors.__getitem__))}"
-    return f"By {measure}, first place goes to {_lowest(errors)}{ours if ahead else ''}."
+    ahead = sum(round(error, 3) < round(errors["MetaITE"], 3) for error in errors.values())
+    ours = f"; MetaITE takes place {ahead + 1} of {len(errors)}" if ahead else ""
+    return f"By {measure}, first place goes to {_lowest(errors)}{ours}."
 
 
 def _lowest(errors: dict[str, float]) -> str:

@@ -38,7 +38,7 @@ def test_the_demo_prints_a_table_and_its_verdicts_and_saves_a_figure(
 
 def test_the_demos_verdict_follows_its_table():
     found = demo.verdict("RMSE", {"a": 2.0, "MetaITE": 3.0, "b": 1.0, "c": 3.0001, "d": 4.0})
-    assert found == "By RMSE, first place goes to b; MetaITE is behind b, a."
+    assert found == "By RMSE, first place goes to b; MetaITE takes place 3 of 5."
     found = demo.verdict("RMSE", {"a": 0.9999, "MetaITE": 1.0, "b": 2.0})
     assert found == "By RMSE, first place goes to a and MetaITE."
 
