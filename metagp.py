@@ -87,11 +87,12 @@ def kernel(prior: Prior, Z1: Array, arm1: Array, Z2: Array, arm2: Array) -> Arra
 def covariate_kernels(prior: Prior, Z1: Array, Z2: Array, arm2: Array) -> tuple[Array, Array]:
     """The kernels of shared(x) and of dⱼ·ownⱼ(x), for the arm j of each row of Z2. Both (n, m).
 
-    Each is a surface in the features, plus a line in them, plus a curve in the score.
+    Each is a surface in the features, plus a line in them, plus a curve in the score. The features
+    are the covariates' values, and ramps between their quantiles, which make thresholds easy.
     """
     ramps = prior["ramps"]
-    f1 = _features(ramps, Z1)
-    f2 = _features(ramps, Z2)
+    f1 = np.hstack([Z1, ramps.apply(Z1)[1]])
+    f2 = np.hstack([Z2, ramps.apply(Z2)[1]])
     column = np.append(np.arange(Z1.shape[1]), ramps.column)  # each feature's covariate
     kind = np.repeat([0, 1], [Z1.shape[1], len(ramps.column)])  # a value or a ramp
     gaps = _score(prior, Z1)[:, None] - _score(prior, Z2)
@@ -117,12 +118,6 @@ def covariate_kernels(prior: Prior, Z1: Array, Z2: Array, arm2: Array) -> tuple[
     return shared, d2[arm2] * own
 
 
-def _features(ramps: Ramps, Z: Array) -> Array:
-    """The covariates' values, and ramps between their quantiles, which make thresholds easy."""
-    _, heights = ramps.apply(Z)
-    return np.hstack([Z, heights])
-
-
 def _score(prior: Prior, Z: Array) -> Array:
     """One learnt summary of a row, such as its risk. A curve in one number needs few rows."""
     return np.dot(Z, prior["score"]) / Z.shape[1] ** 0.5
@@ -145,13 +140,10 @@ def hyperprior(p: int, shares: Array) -> Hyperprior:
         "own_kinds": (kinds, 1.0),
         "shared_heights": (heights, 2.0),
         "own_heights": (heights, np.array([0.7, 0.7, 2.0])),  # a curve alone can hardly fit noise
-        # d can fall far if effects are the same for all, which is the less likely the more arms.
+        # d can fall far if effects are the same for all, which is unlikely with many arms.
         "log_d": (-1.5 + 1 / k, 1 + 2 / k),
         "arm_log_d": (-shares, 0.0),  # with no deviation, it is not learnt
-        "log_offset": (
-            0.0,
-            np.log(k) ** 0.5 / 2,
-        ),  # the levels' spread, which few arms cannot teach
+        "log_offset": (0.0, np.log(k) ** 0.5 / 2),  # the levels' spread: it takes many to learn it
         "log_noise": (-1.0, 1.5),
         "arm_log_noise": (np.full(k, -np.log(k) / 3), 1.5),  # of many arms, most add little
         "noise_slope": (np.zeros(p), 0.3 / p**0.5),
@@ -199,22 +191,26 @@ class MetaGP(Estimator):
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         self._rows = Rows(Z, arm, y)
+        arms = rows_by_arm(arm)
+        exact = len(y) <= max(self.exact_rows, self.inducing_rows)
         try:
             with np.errstate(over="raise", invalid="raise"):
-                self._priors = self._learn_priors(rng)
-                self._inducing = [self._choose_inducing(rng) for _ in self._priors]
+                self._priors = self._learn_priors(rng, arms)
+                self._inducing = [
+                    None if exact else _share_evenly(rng, arms, self.inducing_rows)
+                    for _ in self._priors
+                ]
                 _ = self.posteriors  # adapt now, so that a failure is one of the fit
         except (FloatingPointError, np.linalg.LinAlgError) as error:
             raise ValueError(f"The fit diverged ({error}). Lower lr.") from error
 
-    def _learn_priors(self, rng: Generator) -> list[Prior]:
+    def _learn_priors(self, rng: Generator, arms: list[Array]) -> list[Prior]:
         """The outer loop: Adam on how surprising an episode's outcomes are under the prior.
 
         A rare arm cannot fix every hyperparameter. So each gets a normal distribution q, which a
         KL term ties to the hyperprior (variational inference). The members are draws from q.
         """
         Z = self._rows.Z
-        arms = rows_by_arm(self._rows.arm)
         expected = self._hyperprior_for_rows()
         centre, unflatten = flatten({name: mean for name, (mean, _) in expected.items()})
         deviation, _ = flatten({name: 0 * mean + sd for name, (mean, sd) in expected.items()})
@@ -276,7 +272,7 @@ class MetaGP(Estimator):
         return self._rows.take(rows), worth / 2 if self._rows.binary else worth
 
     def _adapt(self, prior: Prior, inducing: Array | None) -> Posterior:
-        """The inner loop."""
+        """The inner loop: exact, or through the inducing rows if there are any."""
         noise = self.noise(prior, self._rows.Z, self._rows.arm)
         if inducing is None:
             return _exact_posterior(self.kernel, prior, self._rows, noise)
@@ -290,8 +286,8 @@ class MetaGP(Estimator):
         arms = np.arange(len(self.arms_))
         total = np.zeros((len(arms), len(Z)))
         for prior, known, weights, _ in self.posteriors:
-            for some in _blocks(len(arms), 32):
-                total[some] += self._in_arms(prior, Z, arms[some], known.Z, known.arm) @ weights
+            for some in np.array_split(arms, 1 + len(arms) // 32):  # to bound the memory
+                total[some] += self._in_arms(prior, Z, some, known.Z, known.arm) @ weights
         return total.T / len(self.posteriors)
 
     def _in_arms(self, prior: Prior, Z: Array, arms: Array, Z2: Array, arm2: Array) -> Array:
@@ -365,12 +361,6 @@ class MetaGP(Estimator):
         """A copy or a pickle leaves out the posteriors: they are large, and can be redone."""
         return {name: value for name, value in vars(self).items() if name != "posteriors"}
 
-    def _choose_inducing(self, rng: Generator) -> Array | None:
-        """The rows through which to approximate, or None if there is no need."""
-        if len(self._rows.y) <= max(self.exact_rows, self.inducing_rows):
-            return None
-        return _share_evenly(rng, rows_by_arm(self._rows.arm), self.inducing_rows)
-
 
 def _kl_divergence(mean: Array, log_spread: Array) -> Array:
     """KL(q ‖ N(0, 1)) up to a constant, with q's entropy weighted by the temperature.
@@ -418,7 +408,7 @@ def _projected_posterior(
     jitter = 1e-6 * np.mean(np.diag(K))  # it cannot fit closer than this, so it counts as noise too
     gram = np.zeros(K.shape)
     moment = np.zeros(len(K))
-    for block in _blocks(len(rows.y), 256):
+    for block in np.array_split(np.arange(len(rows.y)), 1 + len(rows.y) // 256):
         sigma = np.sqrt(noise[block] + jitter)
         v = kernel(prior, rows.Z[block], rows.arm[block], known.Z, known.arm) / sigma[:, None]
         gram += v.T @ v
@@ -431,7 +421,3 @@ def _projected_posterior(
     basis = whiten @ directions
     weights = basis @ (moment @ basis / (1 + precision))
     return Posterior(prior, known, weights, basis * np.sqrt(precision / (1 + precision)))
-
-
-def _blocks(count: int, size: int) -> Iterator[slice]:
-    return (slice(start, start + size) for start in range(0, count, size))
