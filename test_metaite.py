@@ -157,7 +157,7 @@ def error_on_related_arms(seed, **settings):
     x, t, strength = rng.uniform(-2, 2, 240), np.arange(240) % 12, np.linspace(-2, 2, 12)
     truth = np.outer(np.sin(3 * x), strength)
     y = truth[np.arange(240), t] + rng.normal(0, 0.3, 240)
-    model = MetaITE(steps=300, shots=10, outer_lr=0.01, seed=seed, **settings)
+    model = MetaITE(steps=150, shots=10, outer_lr=0.01, seed=seed, **settings)
     return rmse(model.fit(x, t=t, y=y).predict(x), truth)
 
 
