@@ -107,7 +107,7 @@ def causal_graph(ax: Any, title: str, *arrows: tuple[str, str]) -> Any:
 
 def maml_diagram(ax: Any) -> Any:
     """One task: adapt on the support rows, be judged on the query rows, and move the start."""
-    chain = ["start θ", "adapt:\nφ = θ − α·∇loss", "adapted φ", "query loss"]
+    chain = ["start θ", "adapt:\nφ = θ − α·gradient", "adapted φ", "query loss"]
     boxes = {(x, 0): name for x, name in enumerate(chain)}
     boxes |= {(1, 1): "support rows", (2, 1): "one arm", (3, 1): "query rows"}
     look = {"ha": "center", "va": "center", "bbox": {"boxstyle": "round", "fc": "0.94"}}
@@ -188,7 +188,7 @@ def variety(ax: Any, gains: Any, arm: int, levels: Array, found: Mapping[str, Ar
     level = gains.X_test[:, 0]
     ax.plot(level, gains.truth[:, arm] - level, "kx", label="held out")
     lines(ax, levels, found, f"Variety {arm}", "the field's level", "yield minus level")
-    ax.margins(y=0.35)
+    ax.margins(y=0.3)
     ax.legend(fontsize=8, ncols=2, loc="upper left")  # framed, or its markers pass for fields
     return ax
 

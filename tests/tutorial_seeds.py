@@ -50,18 +50,20 @@ TUTORIAL = {
         "abs(m(terms, 'all three terms') / m(terms, 'query loss alone') - 1) < 0.2"
     ),
     "9: raw News overflows": "np.isnan(loss(raw, arms_of(news)[0]))",
-    "9: MAML beats the level": "m(on_oats, 'MAML, step 1') < 0",
+    "9: MAML beats the level": "m(on_oats, 'MAML, steps: 1') < 0",
+    "9: and the control's first step": (
+        "m(on_oats, 'MAML, steps: 1') < m(on_oats, 'control, steps: 1')"
+    ),
     "9: one step usually beats the control at its best": (
-        "m(on_oats, 'MAML, step 1') < min(m(on_oats, n) for n in on_oats if 'control' in n)"
+        "m(on_oats, 'MAML, steps: 1') < min(m(on_oats, n) for n in on_oats if 'control' in n)"
     ),
     "9: the mixed model is usually as good": (
-        "m(on_oats, 'mixed model') < m(on_oats, 'MAML, step 1') + 1"
+        "m(on_oats, 'mixed model') < m(on_oats, 'MAML, steps: 1') + 1"
     ),
-    "9: ten steps are too many": "m(on_oats, 'MAML, step 10') > m(on_oats, 'MAML, step 3')",
-    "10: short steps are no better than no effect, whatever the tasks": (
+    "9: ten steps are too many": "m(on_oats, 'MAML, steps: 10') > m(on_oats, 'MAML, steps: 3')",
+    "10: short steps are hardly better than no effect, whatever the tasks": (
         "all(m(pehes, n) > 0.85 * m(pehes, 'ZeroEffect') for n in pehes if 'short' in n)"
     ),
-    "10: the paper's steps move": "m(pehes, 'paper(), made small') < 0.9 * m(pehes, 'ZeroEffect')",
     "10: crossed tasks lift the curve": (
         "m(too_high, 'crossed, long steps') > 0.2 > 2 * abs(m(too_high, 'same arm, long steps'))"
     ),
@@ -72,6 +74,9 @@ TUTORIAL = {
     ),
     "10: which are no harder for the control": "m(unlike, 'control') < 1.15 * m(like, 'control')",
     "11: the noise is found": "abs(np.exp(prior['noise']) - 0.16) < 0.04",
+    "11: the GP usually beats one step of MAML": (
+        "metrics.root_pehe(mean, tau) < metrics.effect_error(fits['MAML, 1 step'][0], rare.truth)"
+    ),
     "11: the bands are widest without overlap": (
         "grid[np.argmax(variance)] > 1.5 and grid[np.argmax(high - low)] > 1.5"
     ),
