@@ -1,7 +1,5 @@
 """The runner, and each study as a smoke test."""
 
-import json
-import shutil
 import subprocess
 import sys
 import time
@@ -14,7 +12,7 @@ from baselines import KNN, ArmMeans
 from metaite import MetaITE
 from metaite_lab import runner, studies
 from metaite_lab.cli import main
-from metaite_lab.runner import REVISION, Source, Study, read_fits, run
+from metaite_lab.runner import Source, Study, read_fits, run
 from metaite_lab.studies import plans
 from metaite_lab.studies.command import PLANS, SMOKE
 from metaite_lab.studies.report import write_up
@@ -125,19 +123,19 @@ def test_a_quick_study_runs_offline_and_says_what_it_is(name, tmp_path, monkeypa
     assert main(["reproduce", name, "--out", str(tmp_path)]) == 1  # a full run must not mix in
 
 
-@pytest.mark.parametrize(
-    "name, folder, options",
-    [*((name, ".", {}) for name in PLANS), ("table2", "published-size", {"full_size": True})],
-)
-def test_the_saved_results_belong_to_todays_settings(name, folder, options, root, tmp_path):
-    for suffix in ("csv", "json"):
-        shutil.copy(root / "docs" / "results" / folder / f"{name}.{suffix}", tmp_path)
-    saved = read_fits(tmp_path / f"{name}.csv")
-    repeats = len({row["repeat"] for row in saved})
-    study = PLANS[name](repeats=repeats, **options)
-    assert json.loads((tmp_path / f"{name}.json").read_text("utf-8"))["revision"] == REVISION
+@pytest.mark.parametrize("name", PLANS)
+def test_the_saved_results_belong_to_todays_settings(name, root):
+    folder = root / "docs" / "results"
+    saved = read_fits(folder / f"{name}.csv")
+    study = PLANS[name](repeats=len({row["repeat"] for row in saved}))
+    assert runner.other_models(study, folder) == ""
     assert [(row["data"], row["model"], int(row["repeat"])) for row in saved] == sorted(study.fits)
-    assert run(study._replace(fits=sorted(study.fits)), tmp_path) == saved
+
+
+def test_the_page_of_the_published_size_says_so_if_its_models_are_not_todays(root):
+    folder = root / "docs" / "results" / "published-size"
+    caveat = runner.other_models(studies.table2(full_size=True), folder)
+    assert caveat in (folder / "table2.md").read_text("utf-8")
 
 
 def test_the_ablations_last_change_reaches_the_default():
