@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from doubly_robust import CrossFit, cross_fit
-from estimator import Estimator
+from estimator import Array, Estimator
 from metagp import MetaGP
 from metaite_lab.estimate.findings import Findings, find, unadjusted
 from metaite_lab.estimate.groups import equality_p
@@ -50,13 +50,19 @@ def estimate(
         estimator.fit(sample.X, t=sample.t, y=sample.y)
         about = sample.outcome, sample.arms, sample.control, bool(sample.columns)
         asked = Findings([], *about, not minimize, randomized, complete_only)
-        findings = find(estimator, found, sample, asked)
-        rows = row_effects(estimator, found, sample, findings)
+        fitted = _outcomes(estimator, sample.X)
+        findings = find(fitted, found, sample, asked)
+        outcomes = fitted if sample.rows.X is sample.X else _outcomes(estimator, sample.rows.X)
+        rows = row_effects(estimator, outcomes, found, sample, findings)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(say(f"Warning: {message}", indent=0), end="\n\n")
 
     print(report(findings, rows))  # first, so that a file which cannot be written costs no answer
     write(out, findings, rows, sample.rows)
+
+
+def _outcomes(model: Estimator, X: Array) -> dict[str, Array]:
+    return dict(zip(model.arms_.tolist(), model.predict(X).T, strict=True))
 
 
 def _cross_fit(model: Estimator, sample: Sample, randomized: bool) -> CrossFit | None:

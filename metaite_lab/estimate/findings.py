@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from doubly_robust import FEW_ROWS, POOR_OVERLAP, CrossFit, Estimate, OverlapWarning, TooFewRows
-from estimator import Array, Estimator, arm_position
+from estimator import Array, arm_position
 from metaite_lab.estimate.groups import equality_p, exploratory_splits, fifths
 from metaite_lab.reader.sample import Sample
 
@@ -75,16 +75,15 @@ class Findings(NamedTuple):
         return difference.p < self.level / len(self.all("group difference", difference.arm))
 
 
-def find(model: Estimator, found: CrossFit | None, sample: Sample, asked: Findings) -> Findings:
-    """What was asked, with its table filled in."""
-    predicted = model.predict(sample.X)
-    of_control = predicted[:, arm_position(model.arms_, sample.control)]
+def find(
+    model: dict[str, Array], found: CrossFit | None, sample: Sample, asked: Findings
+) -> Findings:
+    """What was asked, with its table filled in. `model` has each arm's predicted outcomes."""
     table: list[Finding] = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # the table says what they would
         for arm in asked.treatments:
-            effect = predicted[:, arm_position(model.arms_, arm)] - of_control
-            table += _compare(found, sample, asked, arm, effect)
+            table += _compare(found, sample, asked, arm, model[arm] - model[sample.control])
         if found:
             table += [*_each_arm(found, asked), *_choice(found, asked.maximize)]
     names = _COMPLETE if asked.complete_only else {}

@@ -11,13 +11,16 @@ from metaite_lab.reader.sample import Sample
 
 
 def row_effects(
-    model: Any, found: CrossFit | None, sample: Sample, findings: Findings
+    model: Any,
+    predicted: dict[str, Array],
+    found: CrossFit | None,
+    sample: Sample,
+    findings: Findings,
 ) -> dict[str, Array]:
     """Columns by name. Without checks, no row has chances or is supported."""
     X = sample.rows.X
-    order = [arm_position(model.arms_, arm) for arm in sample.arms]
-    outcomes = model.predict(X)[:, order]
-    outcome = dict(zip(sample.arms, outcomes.T, strict=True))
+    outcome = {arm: predicted[arm] for arm in sample.arms}
+    outcomes = np.column_stack([*outcome.values()])
     effect = {arm: outcome[arm] - outcome[sample.control] for arm in findings.treatments}
     low = {}
     high = {}
@@ -36,7 +39,7 @@ def row_effects(
         inside = ((least - slack <= X) & (most + slack >= X)).all(1)
         supported = inside & (chances > found.cutoffs).all(1)
         supported &= sample.rows.complete | (not findings.complete_only)
-    chance = dict(zip(sample.arms, chances[:, order].T, strict=True))
+    chance = {arm: chances[:, arm_position(model.arms_, arm)] for arm in sample.arms}
 
     kinds = {"outcome": outcome, "effect": effect, "low": low, "high": high, "chance": chance}
     columns = {f"{kind}[{arm}]": kinds[kind][arm] for kind in kinds for arm in kinds[kind]}
