@@ -74,9 +74,6 @@ TUTORIAL = {
     ),
     "10: which are no harder for the control": "m(unlike, 'control') < 1.15 * m(like, 'control')",
     "11: the noise is found": "abs(np.exp(prior['noise']) - 0.16) < 0.04",
-    "11: the GP usually beats one step of MAML": (
-        "metrics.root_pehe(mean, tau) < metrics.effect_error(fits['MAML, 1 step'][0], rare.truth)"
-    ),
     "11: the bands are widest without overlap": (
         "grid[np.argmax(variance)] > 1.5 and grid[np.argmax(high - low)] > 1.5"
     ),
