@@ -4,6 +4,8 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -19,7 +21,7 @@ def readme(root):
 
 
 def example(page):
-    names = {}
+    names = {"__name__": "__main__"}
     exec(re.search(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)[1], names)
     return names
 
@@ -57,6 +59,33 @@ def test_the_manuals_kernel_gives_every_row_one_effect(root):
 def test_the_example_on_doses_finds_its_planted_peak(root):
     names = example(root / "docs/doses.md")
     assert list(names["arm"]) == ["B"] and names["dose"] == approx([60], abs=6)
+
+
+@pytest.mark.slow
+def test_the_example_of_the_checks_holds_the_experiments_answer(root, public):
+    public("nsw_mixtape.csv"), public("cps_mixtape.csv")
+    found = example(root / "docs/checks.md")["found"].average(among="treated")
+    assert found.low < 1794 < found.high < 4000
+
+
+def test_the_example_that_writes_a_file_keeps_every_row(root, public, tmp_path, monkeypatch):
+    public("nsw_mixtape.csv"), public("cps_mixtape.csv")
+    monkeypatch.chdir(tmp_path)
+    example(root / "docs/your-own-file.md")
+    written = np.genfromtxt("nsw.csv", delimiter=",", names=True)
+    assert len(written) == 185 + 15_992 and written["treat"].sum() == 185
+
+
+@pytest.mark.slow
+def test_the_example_for_a_cluster_runs_on_any_executor(root, tmp_path, monkeypatch):
+    dask = MagicMock()
+    monkeypatch.setitem(sys.modules, "dask.distributed", dask)
+    monkeypatch.chdir(tmp_path)
+    with ThreadPoolExecutor(1) as pool:
+        dask.Client().__enter__().get_executor.return_value = pool
+        example(root / "docs/studies.md")
+    fits = read_fits(tmp_path / "results/table2.csv")
+    assert len(fits) > 50 and not any(fit["error"] for fit in fits)
 
 
 @pytest.mark.parametrize(
