@@ -12,6 +12,7 @@ from small_table import HEADER, added, people, text
 
 from baselines import OLS1, OLS2
 from doubly_robust import Estimate
+from metagp import MetaGP
 from metaite_lab.cli import main
 from metaite_lab.estimate.groups import equality_p
 from metaite_lab.models import MODELS
@@ -307,13 +308,13 @@ def test_no_covariates_give_welchs_comparison(run, summary, rng, tmp_path):
     assert "By sex: the groups differ" in said and "given at random" in said and "3. Is" not in said
 
 
-def test_a_small_arm_with_one_buyer_shows_no_effect(run, summary, rng):
+def test_a_small_arm_with_one_buyer_gets_a_wide_interval_above_0(run, summary, rng):
     arm = np.repeat([0, 1], [1400, 100])
     y = np.zeros(1500)
     y[:50], y[-1] = rng.lognormal(4, 0.8, 50), 30
-    rows, said = run(table(x=rng.normal(size=1500), arm=arm, result=y))
-    assert "no clear effect" in said
-    assert summary()["mean", "1", "all"][1] == 0  # nobody spends less than nothing
+    run(table(x=rng.normal(size=1500), arm=arm, result=y))
+    value, low, high, _ = summary()["mean", "1", "all"]
+    assert low == 0 and high > 5 * value  # nobody spends less than nothing
 
 
 def test_repeated_rows_are_named_and_prove_nothing(run, rng):
@@ -434,6 +435,20 @@ def test_labels_that_the_font_lacks_are_numbered_in_the_picture(run):
     said = run(text().replace("drug", "新しい薬" * 9), draw=True)[1]
     (ax,) = (ax for title, ax in run.panels.items() if "On average" in title)
     assert ax.get_yticklabels()[0].get_text() == "[1]" and "新しい薬', which is [1] there" in said
+
+
+def test_a_wide_file_gets_the_lighter_fit_and_says_so(run, monkeypatch):
+    members = []
+    monkeypatch.setattr("metaite_lab.estimate.command.WIDE", 4)
+    monkeypatch.setitem(MODELS, "MetaGP", lambda seed: MetaGP(seed=seed, steps=1))
+    fit = MetaGP._fit
+    monkeypatch.setattr(
+        MetaGP, "_fit", lambda gp, *data: members.append(gp.members) or fit(gp, *data)
+    )
+    assert "shorter learning" in run(text(), "--model", "MetaGP")[1] and members == [1] * 5
+    assert (
+        "shorter" not in run(text(), "--model", "MetaGP", "--drop", "dose")[1] and members[-1] > 1
+    )
 
 
 def test_running_out_of_memory_ends_in_a_plain_message(run, monkeypatch):

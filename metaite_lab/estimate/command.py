@@ -19,6 +19,8 @@ from metaite_lab.models import MODELS
 from metaite_lab.reader.roles import Options
 from metaite_lab.reader.sample import Sample, read_sample
 
+WIDE = 300  # columns; MetaGP's time grows in step with them
+
 
 def estimate(
     file: Path, out: Path, model: str, seed: int, minimize: bool, randomized: bool, **reading: Any
@@ -40,6 +42,9 @@ def estimate(
         sample = sample._replace(X=np.zeros((len(sample.y), 1)), rows=blank)
     print(f"Fitting {name}, and checking it on rows that it did not see.\n")
     estimator = MODELS[name](seed=seed)
+    if len(sample.columns) > WIDE and isinstance(estimator, MetaGP):
+        print(f"Over {WIDE} columns take minutes, even with the shorter learning used here.\n")
+        estimator = _light(estimator)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         found = _cross_fit(estimator, sample, randomized)
@@ -65,15 +70,18 @@ def _outcomes(model: Estimator, X: Array) -> dict[str, Array]:
     return dict(zip(model.arms_.tolist(), model.predict(X).T, strict=True))
 
 
+def _light(model: Estimator) -> Estimator:
+    """MetaGP with one member and shorter learning, so that four folds cost one fit."""
+    if not isinstance(model, MetaGP):
+        return model
+    return model.clone().set_params(members=1, steps=min(model.steps, 40), episode_rows=200)
+
+
 def _cross_fit(model: Estimator, sample: Sample, randomized: bool) -> CrossFit | None:
-    """MetaGP is checked with one member and shorter learning, so that all folds cost one fit."""
-    light = model.clone()
-    if isinstance(light, MetaGP):
-        light.set_params(members=1, steps=min(light.steps, 40), episode_rows=200)
     shares = {arm: np.mean(sample.t == arm) for arm in sample.arms}
     try:
         found = cross_fit(
-            light,
+            _light(model),
             sample.X,
             t=sample.t,
             y=sample.y,
