@@ -200,8 +200,10 @@ def _choose_columns(
         # The new term is a parent times a ramp. A term that was found can be a parent too.
         tried = parents + [term for term in added if isinstance(term, list) and len(term) < 3]
         rating, term = max(search.best(parent, ramps) for parent in search.shortlist(tried, ramps))
-        sums = [_learn_sum(search, *start) for start in search.starts(Z[:, searched])]
-        sum_rating, weights, steps = max(sums, key=lambda found: found[0])
+        # One sum for each arm will do. Sums upon sums could single out any small group of rows.
+        wanted = sum(not isinstance(new, list) for new in added) <= arm.max()
+        sums = [_learn_sum(search, *start) for start in search.starts(Z[:, searched]) if wanted]
+        sum_rating, weights, steps = max(sums, key=lambda found: found[0], default=(-1, [], []))
         # Chance gives the best of many guesses a z² near 2·log(guesses). The first column must beat
         # 20 times as many, so that a trial keeps none.
         guesses = len(tried) * len(ramps) * (arm.max() + 1) * (1 if added else 20)
