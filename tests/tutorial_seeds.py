@@ -91,6 +91,7 @@ BELIEVING = {
     "7: none is usually invented": "checked['The effect is 1 for all'].heterogeneity().p > 0.05",
     "7: there is little to gain": "gains['KNN'].value < gains['OLS2'].value < 0.1",
     "8: rows do not move the robustness value": "abs(big.value - robust.value) < 0.07",
+    "8: the interval gives way first": "big.for_interval < big.value",
     "8: severity is about that strong": "abs(robust.strength - robust.value) < 0.1",
     "9: overlap is one-sided": "nsw.unsupported() > 0.5 > 5 * nsw.unsupported(among='treated')",
     "9: the lottery is covered": "trained.low < 1794 < trained.high",
@@ -101,6 +102,8 @@ BELIEVING = {
         "answers['same, without re74 and re75'].high < 0"
         " and answers['same, without re74 and re75'].value < -trained.value"
     ),
+    "9: the supported rows give a wider interval": "answers['on those with overlap'].se > trained.se",
+    "9: past earnings would be strong enough": "strongest[:2] == 're' and fragile.strength > fragile.value",
     "9: the placebo fails": "placebo.high < 0",
     "9: the other checks counsel doubt": "slope.low < 0 and fragile.value < 0.05",
 }
