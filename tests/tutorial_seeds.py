@@ -102,8 +102,10 @@ BELIEVING = {
         "answers['same, without re74 and re75'].high < 0"
         " and answers['same, without re74 and re75'].value < -trained.value"
     ),
-    "9: the supported rows give a wider interval": "answers['on those with overlap'].se > trained.se",
-    "9: past earnings would be strong enough": "strongest[:2] == 're' and fragile.strength > fragile.value",
+    "9: overlap alone gives a wide interval": "answers['on those with overlap'].se > trained.se",
+    "9: past earnings would be strong enough": (
+        "strongest[:2] == 're' and fragile.strength > fragile.value"
+    ),
     "9: the placebo fails": "placebo.high < 0",
     "9: the other checks counsel doubt": "slope.low < 0 and fragile.value < 0.05",
 }
