@@ -289,7 +289,7 @@ def hillstrom(out: Path, model: str) -> Claims:
     options += ["--drop", "conversion", "spend", "--randomized"]
     run = estimate(data.fetch("hillstrom.csv"), out / "mail", model, *options)
     _, found, rest = run.report.partition("'Womens E-Mail': yes")
-    named = bool(found) and " womens: " in rest
+    named = bool(found) and " womens=1 " in rest
     yield named, f"the women's mail varies, and `womens` is named; {run.seconds:.0f} s"
 
 
