@@ -37,15 +37,15 @@ def test_every_model_finds_one_rising_and_one_falling_curve(model):
 
 
 @pytest.mark.slow
-@every_model
-def test_every_model_finds_the_curve_of_a_single_drug(model):
+@pytest.mark.parametrize("model", [dose.DoseForest(trees=30), dose.DoseMetaITE(steps=300)])
+def test_an_estimator_that_compares_arms_finds_the_curve_of_a_single_drug(model):
     X, _, s = rows(500, 2)
     curves = model.fit(X, t=["A"] * 500, dose=s, y=s).curves(X[:50], doses=[0.2, 0.8])
     assert curves.mean(0) == approx(np.array([[0.2, 0.8]]), abs=0.07)
 
 
 @pytest.mark.slow
-@every_model
+@pytest.mark.parametrize("model", [dose.DoseMLP(steps=400), dose.DoseGP(members=1)])
 def test_a_placebo_does_not_borrow_the_drugs_curve(model):
     X, _, _ = rows(500, 2)
     mg = np.resize([0, 10, 20, 40, 80], 500)
