@@ -158,6 +158,11 @@ def test_a_kernel_that_ignores_the_arm_leaves_no_effect(monkeypatch):
     assert np.corrcoef(model.predict(X)[:, 0], Y)[0, 1] > 0.5
 
 
+def test_the_kl_term_pulls_the_mean_to_0_and_the_variance_to_the_temperature():
+    slopes = grad(lambda q: metagp._kl_divergence(*q))(np.array([3.0, np.log(0.5)]))
+    assert slopes == approx([3, 0])  # 0.5² is the temperature
+
+
 def test_the_likelihood_is_right_to_second_order():
     # With K = eˢ·I it is 5/2·e⁻ˢ + s + a constant, whose second derivative at 0 is 5/2.
     def f(s):

@@ -69,6 +69,11 @@ def test_one_cell_of_99999_does_not_bring_the_confounding_back(model, confounder
     assert model.fit(X, t=t, y=y).ate(X) == approx(1, abs=0.25)
 
 
+def test_each_arms_line_is_exact_beyond_its_own_rows():
+    model = OLS2().fit([0, 1, 8, 9], t=[0, 0, 1, 1], y=[1, 3, 2, 1])  # 1 + 2x, and 10 - x
+    assert model.predict([5])[0] == approx([11, 5])
+
+
 def test_a_line_counts_its_far_rows():
     # Only the two large accounts respond, by 80. A line through them and the rest says so.
     x, t = np.array([0] * 40 + [1000] * 2), np.arange(42) % 2

@@ -10,7 +10,7 @@ from autograd import grad
 from pytest import approx
 
 import nets
-from metaite import MetaITE, Tasks, draw_episode, meta_loss, mmd2, refit
+from metaite import MetaITE, Tasks, _bayesian_ridge, draw_episode, meta_loss, mmd2, refit
 from metaite_lab.lowrank import FastMetaITE
 from metrics import root_pehe
 
@@ -126,6 +126,18 @@ def test_the_closed_form_takes_a_clean_pattern_and_leaves_noise_alone():
     assert np.std(change(rng.normal(size=(200, 1)))) < 0.1
 
 
+def test_the_closed_form_weighs_each_penalty_by_the_density_that_it_gives_y():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(6, 2)), rng.normal(size=6)
+    covariances = [X @ X.T / penalty + np.eye(6) for penalty in np.logspace(-4, 4, 33)]
+    densities = [
+        np.exp(-y @ np.linalg.solve(C, y) / 2) / np.linalg.det(C) ** 0.5 for C in covariances
+    ]
+    fitted = [y - np.linalg.solve(C, y) for C in covariances]
+    found = X @ _bayesian_ridge(X, y, [np.ones(2)], unit_noise=True)
+    assert found == approx(np.average(fitted, axis=0, weights=densities))
+
+
 def planted(outcomes, noise, steps=200):
     rng = np.random.default_rng(0)
     X, t = rng.normal(size=(1000, 6)), (rng.random(1000) < 0.15).astype(int)
@@ -166,6 +178,14 @@ def test_adams_first_step_is_the_learning_rate_whatever_the_slope():
     adam = nets.Adam({"w": np.array([1.0, 1.0])})
     adam.step(lambda p, _: 1000 * p["w"][0] - 0.1 * p["w"][1], None, lr=0.25)
     assert adam.params["w"] == approx([0.75, 1.25], abs=1e-5)
+
+
+def test_adams_second_step_remembers_the_first_slope():
+    # After slopes of 1 and -1, m = 0.9·0.1 - 0.1, which is -1/19 once divided by 1 - 0.9².
+    adam = nets.Adam(np.zeros(1))
+    for slope in (1.0, -1.0):
+        adam.step(lambda w, slope: slope * w[0], slope, lr=1.0)
+    assert adam.params == approx([-1 + 1 / 19], abs=1e-5)
 
 
 @pytest.mark.parametrize(
