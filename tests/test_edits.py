@@ -159,8 +159,8 @@ def test_a_kernel_that_ignores_the_arm_leaves_no_effect(monkeypatch):
 
 
 def test_the_kl_term_pulls_the_mean_to_0_and_the_variance_to_the_temperature():
-    slopes = grad(lambda q: metagp._kl_divergence(*q))(np.array([3.0, np.log(0.5)]))
-    assert slopes == approx([3, 0])  # 0.5² is the temperature
+    slopes = grad(lambda q: metagp._kl_divergence(*q))(np.array([3.0, np.log(2)]))
+    assert slopes == approx([3, 2**2 - 0.25])
 
 
 def test_the_likelihood_is_right_to_second_order():
