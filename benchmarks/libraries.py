@@ -1,4 +1,4 @@
-"""EconML's and stochtree's methods behind our interface, each with a fair setting."""
+"""The methods to beat, behind our interface, each with a fair setting."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -10,11 +10,24 @@ from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
 from stochtree import BARTModel, BCFModel
 
-from estimator import Array, Estimator
+from data import Dataset
+from estimator import Array, Estimator, Model
+from metaite_lab.mixed_model import mixed_model
+
+
+class MixedModel(Model):
+    """The plant breeders' method. It needs the oat trials' columns as they are."""
+
+    def fit(self, X: Array, *, t: Array, y: Array) -> "MixedModel":
+        self.rows = X, t, y
+        return self
+
+    def predict(self, X: Array) -> Array:
+        return mixed_model(Dataset(*self.rows, X, None))
 
 
 class _Peer(Estimator):
-    _linear: ClassVar[bool] = True  # they get y as it is
+    _linear: ClassVar[bool] = True  # their answers get no floor at 0
 
 
 class EconMLX(_Peer):
@@ -52,7 +65,7 @@ class EconMLForest(EconMLX):
 class BART(_Peer):
     """One sum of trees in the covariates, the fitted propensities and the arm."""
 
-    burn_in: int = 1500  # sweeps
+    burn_in: int = 1500  # sweeps. With 100, BART's error is a tenth higher, but BCF's is the same
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Any) -> None:
         self.propensity = LogisticRegression(max_iter=1000).fit(Z, arm)

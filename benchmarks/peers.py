@@ -1,4 +1,4 @@
-"""Accuracy, coverage and time beside stochtree and EconML, on the same data in one run.
+"""Accuracy and coverage beside stochtree, EconML and a mixed model, on the same data.
 
     pip install -e ".[bench]"
     python benchmarks/peers.py DIR
@@ -10,15 +10,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from libraries import BART, BCF, EconMLForest, EconMLX
-from suites import SUITES, WORLDS, measure
+from libraries import BART, BCF, EconMLForest, EconMLX, MixedModel
+from suites import PROBLEMS, SUITES, WORLDS, measure
 
 from baselines import OLS1, ArmMeans, ZeroEffect
 from estimator import Model
 from metagp import MetaGP
 from metaite import MetaITE
 from metaite_lab import runner
-from metaite_lab.balancing import CFRWass
 from metaite_lab.tables import Results, markdown
 
 LIBRARIES: dict[str, Model] = {
@@ -27,34 +26,32 @@ LIBRARIES: dict[str, Model] = {
     "BART": BART(),
     "BCF": BCF(burn_in=100),
 }
-LONG_BCF = "BCF, 1,500 sweeps"  # a check that the shorter chain has settled
 MODELS: dict[str, Model] = {
     "ZeroEffect": ZeroEffect(),
     "ArmMeans": ArmMeans(),
     "OLS1": OLS1(),
     **LIBRARIES,
-    "CFR-Wass": CFRWass(),
     "MetaITE": MetaITE(),
     "MetaGP": MetaGP(),
 }
+ON_OATS: dict[str, Model] = {
+    "mixed model": MixedModel(),
+    **{name: MODELS[name] for name in ["ArmMeans", "OLS1", "BART", "MetaITE", "MetaGP"]},
+    "MetaITE, no inner loop": MetaITE(inner_lr=0.0),
+}
 
 
-def plan(repeats: int = 10, world_repeats: int = 3) -> runner.Study:
-    """BCF is too slow for twenty arms, and is left out of that world.
-
-    Its long chain is slower still, so that gets one repeat, and none on the two largest worlds.
-    """
+def plan() -> runner.Study:
+    """BCF is too slow for twenty arms, and is left out of that world."""
     fits = [
         (data, model, repeat)
-        for repeat in range(repeats)
-        for data in (SUITES | WORLDS if repeat < world_repeats else SUITES)
+        for repeat in range(10)
+        for data in (SUITES | WORLDS if repeat < 3 else SUITES)
         for model in MODELS
         if (data, model) != ("many", "BCF")
     ]
-    fits += [
-        (data, LONG_BCF, 0) for data in SUITES | WORLDS if data not in ("many", "large", "wide")
-    ]
-    return runner.Study("peers", SUITES | WORLDS, MODELS | {LONG_BCF: BCF()}, fits, measure)
+    fits += [("oats", model, repeat) for repeat in range(3) for model in ON_OATS]
+    return runner.Study("peers", PROBLEMS, MODELS | ON_OATS, fits, measure)
 
 
 def mean(results: Results, data: str, model: str, metric: str) -> float:
@@ -71,13 +68,15 @@ def by_data(figures: dict[str, list[float]], names: list[str]) -> str:
     return markdown([["method", *names], *body])
 
 
-def long_chain(results: Results) -> str:
-    names = [data for data in SUITES | WORLDS if results.fits(data, LONG_BCF)]
-    ratios = [
-        results.values(data, LONG_BCF, "miss")[0] / results.values(data, "BCF", "miss")[0]
-        for data in names
-    ]
-    return by_data({"BCF": [*ratios, np.exp(np.mean(np.log(ratios)))]}, [*names, "all"])
+def oats_table(results: Results) -> str:
+    usual = np.array(results.values("oats", "mixed model", "miss"))
+    table = [["method", "RMSE", "over the mixed model's", "better in"]]
+    for model in ON_OATS:
+        errors = np.array(results.values("oats", model, "miss"))
+        ratio = f"{errors.mean() / usual.mean():.3f}"
+        better = f"{np.sum(errors < usual)} of {len(usual)}"
+        table.append([model, results.cell("oats", model, "miss"), ratio, better])
+    return markdown(table)
 
 
 def tables(results: Results) -> dict[str, str]:
@@ -93,13 +92,12 @@ def tables(results: Results) -> dict[str, str]:
     known = [data for data in SUITES | WORLDS if data != "actg"]  # a real trial has no true effects
     return {
         "Error on the suites": markdown([["method", *SUITES], *errors]),
+        "Error on the oat trials": oats_table(results),
         "Error on the worlds, over the best library's": by_data(ratios, [*WORLDS, "all"]),
         "Coverage of 95% intervals": by_data(means("covered", known), known),
         "Coverage in the smallest arm": by_data(means("covered_smallest", known), known),
         "Coverage of the average effect": by_data(means("covered_average", known), known),
         "Width of 95% intervals": by_data(means("width", known), known),
-        "CPU seconds of a fit": by_data(means("fit_seconds", known), known),
-        "BCF's error with 1,500 sweeps of burn-in, over that with 100": long_chain(results),
     }
 
 

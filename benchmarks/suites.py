@@ -1,9 +1,8 @@
-"""The problems of the benchmarks: four suites, and eleven simulated worlds on real covariates.
+"""The problems of the benchmarks: four suites, the oat trials, and eleven simulated worlds.
 
 docs/accuracy.md describes them. Each is made from a seed, and `measure` scores a model on it.
 """
 
-import time
 from typing import Any
 
 import numpy as np
@@ -74,6 +73,10 @@ def actg(seed: int) -> data.Dataset:
     test = (t > 0) & ~np.isin(numbered.X, train)
     truth = np.where(np.eye(4, dtype=bool)[t], y[:, None], np.nan)
     return data.Dataset(X[train], t[train], y[train], X[test], truth[test])
+
+
+def oats(seed: int) -> data.Dataset:
+    return data.load_oats(seed=seed + 100)  # not the splits on which the defaults were chosen
 
 
 def _standard(values: Array) -> Array:
@@ -162,17 +165,15 @@ SUITES = {
     "actg": Source(actg),
 }
 WORLDS = {name: Source(world, (("name", name),)) for name in WORLD_SIZES}
+PROBLEMS = SUITES | WORLDS | {"oats": Source(oats)}
 
 
 def measure(model: Any, d: data.Dataset) -> dict[str, float]:
-    """The error as `miss`, the CPU time of the fit, and the intervals' coverage and width."""
-    start = time.thread_time()
-    model.fit(d.X, t=d.t, y=d.y)
-    found = {"fit_seconds": time.thread_time() - start}
-    predicted = model.predict(d.X_test)
+    """The error as `miss`, and the intervals' coverage and width."""
+    predicted = model.fit(d.X, t=d.t, y=d.y).predict(d.X_test)
     if np.isnan(d.truth).any():
-        return found | {"miss": metrics.rmse(predicted, d.truth)}
-    found["miss"] = metrics.effect_error(predicted, d.truth)
+        return {"miss": metrics.rmse(predicted, d.truth)}
+    found = {"miss": metrics.effect_error(predicted, d.truth)}
     if hasattr(model, "effect_interval"):
         arms = range(1, d.truth.shape[1])
         X = d.X_test[:200]
