@@ -62,7 +62,7 @@ def test_the_original_stays_as_it_was_and_the_new_one_is_an_estimator_like_any_o
     [
         ("b", NEW, NEW_Y, "not one new label"),
         (["a", "c"], NEW, NEW_Y, "not one new label"),
-        (3, NEW, NEW_Y, "mixes text and numbers"),
+        (3, NEW, NEW_Y, "mixes kinds of label"),
         (None, NEW, NEW_Y, "no label"),
         ("a", NEW[:1], NEW_Y[:1], "1 row"),
         ("a", NEW[["age"]], NEW_Y, "lacks the columns"),
