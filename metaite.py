@@ -9,7 +9,7 @@ intervals. Copy this file with nets.py and estimator.py.
 import operator
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -276,9 +276,10 @@ class MetaITE(Estimator):
         x = x[rows]
         y = y[rows, None]
         with np.errstate(all="ignore"):
+            start = inner_loop(self.params_, x, y, replace(self, inner_steps=0), self.binary_)
             params = inner_loop(self.params_, x, y, self, self.binary_)
-            loss = summed_loss(params, x, y, self.binary_) / len(x)
-        nets.check_loss(loss, 20 + 20 * np.mean(y**2), "inner_lr, or look for extreme values in X")
+            before, after = (summed_loss(p, x, y, self.binary_) / len(x) for p in (start, params))
+        nets.check_loss(after, 10 + 10 * before, "inner_lr, or look for extreme values in X")
         if self.closed_form:
             return refit(params, x, y, self.binary_)
         return params, np.zeros((x.shape[1], 1))

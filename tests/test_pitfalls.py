@@ -255,7 +255,7 @@ def test_units_do_not_matter(model):
 @pytest.mark.parametrize(
     "model, setting",
     [
-        (MetaITE(inner_lr=5.0, steps=40), "inner_lr"),
+        (MetaITE(inner_lr=20.0, steps=40), "inner_lr"),
         (MetaITE(inner_lr=5.0, steps=2), "inner_lr"),
         (MetaITE(outer_lr=100.0, steps=40), "outer_lr"),
         (MetaITE.paper(inner_lr=0.5, steps=5), "inner_lr"),

@@ -40,10 +40,10 @@ def test_the_table_is_the_saved_results(readme, root):
     results = Results(read_fits(root / "docs/results/peers.csv"))
     table = readme.partition("## How well it does")[2].partition("## Limits")[0]
     _, _, *rows = (line.strip("| ").split(" | ") for line in table.splitlines() if "|" in line)
-    assert {"BCF", "CFR-Wass", "MetaITE", "MetaGP"} <= {row[0] for row in rows}
+    assert {"BART", "MetaITE", "MetaGP"} <= {row[0] for row in rows}
     for model, *cells in rows:
         for data, cell in zip(
-            ["ihdp30", "arms4", "steps", "constant", "large", "actg"], cells, strict=True
+            ["ihdp30", "arms4", "steps", "constant", "actg", "oats"], cells, strict=True
         ):
             saved = np.mean(results.values(data, model, "miss"))
             assert cell.strip("*") == f"{saved:.{1 if data == 'actg' else 2}f}", (model, data)
