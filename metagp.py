@@ -18,11 +18,10 @@ from statistics import NormalDist
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import autograd.numpy as np
-from autograd.misc import flatten
 from numpy.random import Generator
 
 from estimator import Array, Estimator, Ramps, Scale, rows_by_arm
-from nets import Adam, History, check_loss, progress
+from nets import Adam, History, check_loss, flatten, progress
 
 Prior: TypeAlias = dict[str, Any]  # the kernel's hyperparameters by name, and "ramps"
 Hyperprior: TypeAlias = dict[str, tuple[Array, Array]]  # each one's normal mean and deviation
@@ -219,7 +218,7 @@ class MetaGP(Estimator):
         def draw(q: Array, normal: Array) -> Prior:
             mean, log_spread = q  # both in units of the hyperprior's deviation
             vector = centre + deviation * (mean + np.exp(log_spread) * normal)
-            return {**unflatten(vector), "ramps": ramps}
+            return unflatten(vector) | {"ramps": ramps}
 
         def loss(q: Array, episode: tuple[Rows, float]) -> Array:
             (Z, arm, y), worth = episode
