@@ -368,6 +368,12 @@ def check_rows(**inputs: Any) -> None:
             raise ValueError(f"The indexes of {first} and {name} disagree. Align their rows.")
 
 
+def fixed_by_arm(table: Array, arm: Array) -> list[bool]:
+    """For each column, whether it differs between the arms and never within one."""
+    first_of_arm = np.unique(arm, return_index=True)[1][arm]
+    return [np.array_equal(x, x[first_of_arm]) and x.min() < x.max() for x in table.T]
+
+
 def _check_sizes(labels: list[Any], sizes: Array) -> None:
     for label, size in zip(labels, sizes, strict=True):
         if size < 2:
@@ -376,11 +382,12 @@ def _check_sizes(labels: list[Any], sizes: Array) -> None:
 
 def _check_columns(table: Array, names: list[Any], arm: Array, y: Array) -> None:
     """Refuse a column that is y, or that is t in any coding. It would soak up the effect."""
-    first_of_arm = np.unique(arm, return_index=True)[1][arm]
-    for name, column in zip(names or range(table.shape[1]), table.T, strict=True):
-        for fault, values in [("equals y", y), ("depends on t alone", column[first_of_arm])]:
-            if np.array_equal(column, values) and column.min() < column.max():
-                raise ValueError(f"Column {name!r} of X {fault}. Leave it out of X.")
+    named = zip(names or range(table.shape[1]), table.T, fixed_by_arm(table, arm), strict=True)
+    for name, column, fixed in named:
+        if np.array_equal(column, y) and np.ptp(y):
+            raise ValueError(f"Column {name!r} of X equals y. Leave it out of X.")
+        if fixed:
+            raise ValueError(f"Column {name!r} of X depends on t alone. Leave it out of X.")
 
 
 def _own_order(t: Any) -> list[Any]:

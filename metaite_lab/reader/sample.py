@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimator import Array
+from estimator import Array, fixed_by_arm
 from metaite_lab.reader import doubts
 from metaite_lab.reader.cells import Cells, answers
 from metaite_lab.reader.columns import (
@@ -129,9 +129,8 @@ def _covariates(roles: Roles, trial: Trial) -> tuple[list[Column], dict[str, str
 def _refuse_leaks(X: Array, complete: Array, names: list[str], trial: Trial, chosen: bool) -> None:
     """A copy of the arm or of the outcome would leave the arms nothing to explain."""
     t = trial.arms.values
-    first_of_arm = np.unique(t, return_index=True)[1][t]
-    for name, x in zip(names, X.T, strict=True):
-        if (x == x[first_of_arm]).all() and np.ptp(x):
+    for name, fixed in zip(names, fixed_by_arm(X, t), strict=True):
+        if fixed:
             raise ValueError(f"Column {name!r} restates the arm. Leave it out with --drop.")
     leaks = doubts.giving_away(X, t, trial.y)
     if not leaks and 0 < complete.mean() < 1:  # a filled value spoils an exact relation
