@@ -124,6 +124,7 @@ def simulate_twins(
 
 
 def _shares(table: Array) -> Array:
+    """Each row divided by its sum."""
     return table / table.sum(1, keepdims=True)
 
 
@@ -145,7 +146,10 @@ def news_corpus(
         topics = rng.dirichlet(np.ones(counts.shape[1]), 50)
         for _ in range(50):  # pLSA: expectation-maximisation of counts ≈ mix @ topics
             ratio = counts / (mix @ topics + 1e-12)
-            mix, topics = _shares(mix * (ratio @ topics.T)), _shares(topics * (mix.T @ ratio))
+            by_document = mix * (ratio @ topics.T)
+            by_word = topics * (mix.T @ ratio)
+            mix = _shares(by_document)
+            topics = _shares(by_word)
     topics = topics + 1e-12
     return counts, counts @ (topics / topics.sum(0)).T / counts.sum(1, keepdims=True)
 
