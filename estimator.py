@@ -70,8 +70,10 @@ class Model:
         (self._y_centre,), (self._y_spread,) = Scale.of(outcome[:, None], limit=np.inf)
         low, high = outcome.min(), outcome.max()
         self.binary_ = len(np.unique(outcome)) == 2
-        # Counts and amounts cannot be negative. A handful of rows may all be positive by chance.
-        floor = 0.0 if low >= 0 and len(outcome) >= 30 and not self._linear else -np.inf
+        # An outcome whose least value is exactly 0 is a count or an amount, so predictions stop at
+        # 0 too. One that is merely positive may go negative for new rows, and gets no floor. Nor
+        # does a handful of rows, whose least value could be 0 by chance.
+        floor = 0.0 if low == 0 and len(outcome) >= 30 and not self._linear else -np.inf
         self._y_bounds = (low, high) if self.binary_ else (floor, np.inf)
         if self.binary_ and self._logistic:
             self._y_centre, self._y_spread = low, high - low

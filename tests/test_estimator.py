@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from baselines import KNN, ArmMeans
+from baselines import KNN, OLS2, ArmMeans
 from estimator import Estimator
 from metaite import MetaITE
 
@@ -89,3 +89,12 @@ def test_costs_count_against_an_arm_whichever_way_is_better():
     for costs, cause in [({"diet": 1}, "no arm 'diet'"), ({"pill": np.nan}, "cost.* not a number")]:
         with pytest.raises(ValueError, match=cause):
             model.recommend([0], costs=costs)
+
+
+@pytest.mark.parametrize("least, expected", [(1, [-9, -7]), (0, [0, 0])])
+def test_predictions_are_floored_at_zero_only_if_zeros_were_observed(least, expected):
+    class Line(OLS2):
+        _linear = False
+
+    x, t = np.arange(40) // 2, np.arange(40) % 2
+    assert Line().fit(x, t=t, y=least + x + 2 * t).predict([-10])[0] == approx(expected)
