@@ -397,3 +397,21 @@ def test_new_rows_are_matched_by_column_name(read, tmp_path):
         predict(one.replace("west", "east"))
     with pytest.raises(ValueError, match="no column 'home town'"):
         predict("dose,age\n1,25\n")
+
+
+def test_blocks_are_categories_whatever_they_look_like_and_stay_out_of_x(read):
+    rows = [f"{7 * (i // 2)},P{i // 2 % 150},{'ab'[i % 2]},{i * i % 13}\n" for i in range(600)]
+    d = read("pair,who,arm,result\n" + "".join(rows), block=["pair", "who"], categorical=["pair"])
+    assert d.randomized and d.columns == []
+    assert d.blocks["pair"].tolist() == [i // 2 for i in range(600)]
+    assert d.only(d.t == "a").blocks["who"].tolist() == [*range(150)] * 2
+
+
+def test_only_a_trial_may_have_over_twenty_arms(read):
+    def arms(k):
+        return "arm,result\n" + "".join(f"v{i % k},{i % 7}\n" for i in range(2 * k))
+
+    assert len(read(arms(20)).arms) == 20 and len(read(arms(500), randomized=True).arms) == 500
+    for k, randomized in [(21, False), (501, True)]:
+        with pytest.raises(ValueError, match="500 in a trial with --randomized or --block"):
+            read(arms(k), randomized=randomized)

@@ -26,13 +26,14 @@ def estimate(
     file: Path, out: Path, model: str, seed: int, minimize: bool, randomized: bool, **reading: Any
 ) -> None:
     """All that can be refused is checked before the first fit."""
-    options = Options(**reading)
+    options = Options(randomized=randomized, **reading)
     name = {name.lower(): name for name in MODELS}.get(model.lower())
     if name is None:
         raise ValueError(f"There is no model {model!r}. The models are {', '.join(MODELS)}.")
     if minimize and options.good is not None:
         raise ValueError("--good already says which outcome to aim for. Leave out --minimize.")
     sample = read_sample(file, options)
+    randomized = sample.randomized
     check_folder(out, inputs=[file, options.predict or file])
     print(*(say(note, indent=0) for note in sample.notes), sep="\n")
 

@@ -23,9 +23,13 @@ def describe(
 ) -> Iterator[str]:
     yield f"Read {len(trial.kept):,} rows from {roles.table.path.name}."
     yield f"Outcome: {trial.outcome.name!r}, {trial.outcome._replace(values=trial.y)}."
-    sizes = zip(trial.arms.labels, np.bincount(trial.arms.values), strict=True)
-    arms = ", ".join(f"{arm!r} has {n:,} rows" for arm, n in sizes)
+    sizes = np.bincount(trial.arms.values)
+    arms = ", ".join(map("{!r} has {:,} rows".format, trial.arms.labels, sizes))
+    if len(sizes) > _MANY:
+        arms = f"{len(sizes)}, with {sizes.min():,} to {sizes.max():,} rows each"
     yield f"Arms: {arms}. The control is {trial.control!r} (see --control)."
+    if trial.blocks:
+        yield f"Blocks: {listed([f'{n} ({b.max() + 1:,})' for n, b in trial.blocks.items()])}."
     changed_first = sorted(covariates, key=lambda column: len(column.names_in_x()) == 1)
     yield f"Covariates: {listed([f'{c.name} ({c})' for c in changed_first]) or 'none'}."
     if left_out:

@@ -13,6 +13,7 @@ from metaite_lab.reader.columns import FEW, Categories, Numbers, decimal_marks, 
 from metaite_lab.reader.table import Table, normal
 
 MAX_ARMS = 20
+MAX_TRIAL_ARMS = 500
 
 
 class Options(NamedTuple):
@@ -25,6 +26,8 @@ class Options(NamedTuple):
     categorical: Sequence[str] = ()
     by: Sequence[str] = ()
     cluster: str | None = None
+    block: Sequence[str] = ()
+    randomized: bool = False
     skip_incomplete: bool = False
     control: str | None = None
     good: str | None = None
@@ -40,7 +43,17 @@ class Roles:
     def __init__(self, table: Table, options: Options) -> None:
         self.table = table
         self.options = options
-        flags = ["treatment", "outcome", "covariates", "drop", "by", "cluster", "categorical"]
+        self.randomized = options.randomized or bool(options.block)
+        flags = [
+            "treatment",
+            "outcome",
+            "covariates",
+            "drop",
+            "by",
+            "cluster",
+            "block",
+            "categorical",
+        ]
         self.named = named = {flag: self._find(getattr(options, flag)) for flag in flags}
         clashes = [("treatment", flag) for flag in flags[1:-1]]
         clashes += [("outcome", flag) for flag in flags[2:]]
@@ -50,8 +63,8 @@ class Roles:
         self._find([c.rpartition("=")[0] for c in (*options.missing, *options.real) if "=" in c])
 
         trial = named["treatment"] | named["outcome"]
-        self.rest = set(range(len(table.names))) - trial
-        self.asked_for = named["covariates"] | (named["categorical"] - named["drop"] - trial)
+        self.rest = set(range(len(table.names))) - trial - named["block"]
+        self.asked_for = self.rest & (named["covariates"] | named["categorical"]) - named["drop"]
         others = self.rest - named["drop"] - named["cluster"] - _row_names(table)
         self.used = self.asked_for | (set() if options.covariates else others)
         self.marks = decimal_marks(table, (trial | self.used) - named["categorical"])
@@ -82,6 +95,7 @@ class Trial(NamedTuple):
     arms: Categories  # of the kept rows
     y: Array  # of the kept rows
     control: str
+    blocks: dict[str, Array]  # of the kept rows
     warnings: list[str]
 
 
@@ -100,13 +114,15 @@ def read_trial(roles: Roles) -> Trial:
     if options.cluster is not None:
         cluster = roles.cells("cluster")
         gaps[cluster] = cluster.absent()
+    blocks = [Cells(roles.table, j, options.missing) for j in sorted(roles.named["block"])]
+    gaps |= {block: block.absent() for block in blocks}
     for cells, rows in {} if options.skip_incomplete else gaps.items():
         declared = ~cells.gaps[cells.index] | cells.where(cells.missing.__contains__)
         why = f": a missing value, in {rows.sum():,} rows. Fill those in, or use --skip-incomplete."
         why += f" If NA or - names an arm, use --categorical {arm.name!r}." * (cells is arm)
         cells.refuse(rows & ~declared, why)
     kept = ~np.any([*gaps.values()], axis=0)
-    arms = _arms(arm, kept, literal)
+    arms = _arms(arm, kept, literal, MAX_TRIAL_ARMS if roles.randomized else MAX_ARMS)
     if np.ptp(outcome.values[kept]) == 0:
         raise ValueError(f"Column {result.name!r} is the same in every row, so no arm can differ.")
 
@@ -121,7 +137,8 @@ def read_trial(roles: Roles) -> Trial:
     if len(np.unique(arm.index[kept])) > len(arms.labels):
         warnings.append(f"Equal amounts are one arm. --categorical {arm.name!r} parts them.")
     control = arms.labels[0] if options.control is None else _find_arm(arms.labels, options.control)
-    return Trial(kept, outcome, arms, outcome.values[kept], control, warnings)
+    codes = {block.name: np.unique(block.index[kept], return_inverse=True)[1] for block in blocks}
+    return Trial(kept, outcome, arms, outcome.values[kept], control, codes, warnings)
 
 
 def _outcome(cells: Cells, marks: set[str], good: str | None) -> Numbers:
@@ -146,7 +163,7 @@ def _outcome(cells: Cells, marks: set[str], good: str | None) -> Numbers:
     return read_numbers(cells, marks, "An outcome is all numbers, or two words.")
 
 
-def _arms(cells: Cells, kept: Array, literal: bool) -> Categories:
+def _arms(cells: Cells, kept: Array, literal: bool, most: int) -> Categories:
     """The arms of the kept rows, in order.
 
     If all labels are numbers, and are not `literal`, 1 and 1.0 are one arm and 2 comes before 10.
@@ -162,10 +179,11 @@ def _arms(cells: Cells, kept: Array, literal: bool) -> Categories:
     arm = cells.by_row({word: j for j, spelt in enumerate(same.values()) for word in spelt})
 
     dose = " If it is a dose, cut it into ranges, or see docs/doses.md." * (len(same) > FEW)
-    if not 2 <= len(same) <= MAX_ARMS:
+    if not 2 <= len(same) <= most:
         raise ValueError(
             f"Column {cells.name!r} has {len(same):,} distinct values in {kept.sum():,} usable "
-            f"rows, but a treatment needs 2 to {MAX_ARMS} arms.{dose}"
+            f"rows, but a treatment needs 2 to {MAX_ARMS} arms, or up to {MAX_TRIAL_ARMS} in a "
+            f"trial with --randomized or --block.{dose}"
         )
     alone = kept & (np.bincount(arm[kept])[arm] == 1)
     cells.refuse(alone, f", an arm of 1 row. An arm needs 2: correct, merge or delete it.{dose}")

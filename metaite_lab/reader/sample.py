@@ -38,6 +38,8 @@ class Sample(NamedTuple):
     y: Array
     complete: Array
     clusters: Array | None
+    blocks: dict[str, Array]  # each row's block, counted from 0, in each column of --block
+    randomized: bool  # by --randomized or by --block
     groups: dict[str, Array]  # each row's label in each column of --by
     arms: list[str]
     control: str
@@ -54,6 +56,7 @@ class Sample(NamedTuple):
             y=self.y[rows],
             complete=self.complete[rows],
             clusters=None if self.clusters is None else self.clusters[rows],
+            blocks={name: codes[rows] for name, codes in self.blocks.items()},
             groups={name: labels[rows] for name, labels in self.groups.items()},
         )
 
@@ -78,6 +81,8 @@ def read_sample(path: Path, options: Options) -> Sample:
         y=trial.y,
         complete=own.complete[trial.kept],
         clusters=None if options.cluster is None else roles.cells("cluster").index[trial.kept],
+        blocks=trial.blocks,
+        randomized=roles.randomized,
         groups=groups,
         arms=trial.arms.labels,
         control=trial.control,
@@ -113,7 +118,9 @@ def _covariates(roles: Roles, trial: Trial) -> tuple[list[Column], dict[str, str
         t = trial.arms.values
         order = column.values[trial.kept]
         X = _as_x(len(trial.kept), columns, columns)[trial.kept]
-        if not doubts.follows(trial.y, np.hstack([X, trial.arms.in_x(t)]), doubts.waves(order)):
+        if roles.randomized or not doubts.follows(
+            trial.y, np.hstack([X, trial.arms.in_x(t)]), doubts.waves(order)
+        ):
             left_out[column.name] = " (it only numbers the rows)"
         elif np.count_nonzero(np.diff(t[np.argsort(order)])) < len(trial.arms.labels):
             raise ValueError(
