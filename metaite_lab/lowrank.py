@@ -14,7 +14,9 @@ autograd could differentiate this by itself, but it spends longer recording each
 numpy spends computing it. So each step here returns its result and a function `back`, which takes
 the gradient at that result to the gradient at the step's input. autograd sees one operation.
 
-It knows only ELU layers and plain gradient steps. To edit the net or the inner loop, use `MetaITE`.
+These formulas hold only for ELU layers and plain gradient steps, but a student may edit the network
+or `adapt`. So the first batch, and every 200th after it, also goes through MetaITE's own loop. If
+the two disagree, MetaITE's loop is used from then on: training is slower, and follows the edit.
 """
 
 from collections.abc import Callable
@@ -35,30 +37,41 @@ _Back: TypeAlias = Callable[[Array], Array]
 class FastMetaITE(MetaITE):
     """MetaITE's numbers, sooner where the net is large and the shots are few, as in `paper()`."""
 
-    def predict_adapted(
-        self, params: Params, x_support: Array, y_support: Array, x: Array, binary: bool
-    ) -> Array:
-        rate = self.inner_lr / self.divisor(x_support)
-        return _predict_adapted(
-            params, x_support, y_support, x, rate, self.inner_steps, binary, self.second_order
-        )
+    _calls = 0
+    _edited = False
+
+    def predict_adapted(self, params: Params, *task: Any) -> Array:
+        """As in MetaITE: `task` is x_support, y_support, x and binary."""
+        if self._calls % 200 == 0:
+            self._edited = self._edited or self._disagrees(params, task)
+        self._calls += 1
+        return (MetaITE.predict_adapted if self._edited else _fast)(self, params, *task)
+
+    def _disagrees(self, params: Params, task: Any) -> bool:
+        """Do the two inner loops give different gradients on this batch?
+
+        The gradient of Σ output² depends on the outputs and on their derivatives, so an edit to
+        either shows. It is taken in float64, where rounding cannot be mistaken for an edit.
+        """
+        vector, unflatten = nets.flatten(nets.tree_map(getval, params))
+        gradient = elementwise_grad(lambda w, loop: loop(self, unflatten(w), *task) ** 2)
+        plain = gradient(vector.astype(float), MetaITE.predict_adapted)
+        try:
+            fast = gradient(vector.astype(float), _fast)
+        except ValueError:  # more is learnt than a list of (W, b), as in Meta-SGD
+            return True
+        return np.linalg.norm(fast - plain) > 1e-4 * np.linalg.norm(plain)
 
 
-def _predict_adapted(
-    params: Params,
-    x_support: Array,
-    y_support: Array,
-    x: Array,
-    rate: float,
-    steps: int,
-    binary: bool,
-    second_order: bool,
+def _fast(
+    s: MetaITE, params: Params, x_support: Array, y_support: Array, x: Array, binary: bool
 ) -> Array:
-    """Each task's outputs at x, after SGD steps of size `rate` on its summed support loss.
+    """Each task's outputs at x, after the inner loop on its support rows, under the settings s.
 
-    x_support is (tasks, K, p), y_support is (tasks, K, 1) and x is (tasks, m, p). It can be
+    x_support is (tasks, K, p), y_support is (tasks, K, 1) and x is (tasks, m, p). The result can be
     differentiated once, with respect to params.
     """
+    rate = s.inner_lr / s.divisor(x_support)
     _refuse_if_traced(x_support, y_support, x, rate)
     K = x_support.shape[1]
     rows = np.concatenate([x_support, x], axis=1)
@@ -68,10 +81,10 @@ def _predict_adapted(
     first = _times(rows, W0) + b0
     gram = rows @ _t(x_support) + 1
     D0 = np.zeros_like(first[:, :K])
-    layers = [_Layer(W, b, len(x), steps * K, first.dtype) for W, b in later]
+    layers = [_Layer(W, b, len(x), s.inner_steps * K, first.dtype) for W, b in later]
     backs = []
 
-    for step in range(steps):
+    for step in range(s.inner_steps):
         now = slice(step * K, (step + 1) * K)
         out, back_up = _chain([layer.up for layer in layers], first[:, :K] - gram[:, :K] @ D0, now)
         d = rate * _loss_slope(out, y_support, binary)
@@ -88,7 +101,7 @@ def _predict_adapted(
         g_support = np.zeros_like(D0)
         g_D0 = -_t(gram[:, K:]) @ g_x
         # First-order MAML stops here. Second order goes on, back through every inner step.
-        for back_down, scale, back_up in reversed(backs) if second_order else []:
+        for back_down, scale, back_up in reversed(backs) if s.second_order else []:
             g = back_up(scale * back_down(g_D0))
             g_support = g_support + g
             g_D0 = g_D0 - gram[:, :K] @ g

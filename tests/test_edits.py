@@ -14,7 +14,6 @@ import metaite
 import nets
 from metagp import MetaGP
 from metaite import MetaITE
-from metaite_lab.lowrank import FastMetaITE
 
 RNG = np.random.default_rng(0)
 X, T = RNG.normal(size=(80, 2)), np.arange(80) % 2
@@ -171,16 +170,12 @@ def test_the_likelihood_is_right_to_second_order():
     assert grad(grad(f))(0.0) == approx(2.5)
 
 
-def test_the_inner_rate_can_be_learnt_and_the_fast_class_refuses_what_it_cannot_do():
+def test_the_inner_rate_can_be_learnt():
     params = nets.init_mlp(np.random.default_rng(0), [2, 3, 1])
     x, y = X.reshape(4, 20, 2), Y.reshape(4, 20, 1)
 
-    def loss(rate, params=params, kind=MetaITE):
-        s = kind(inner_lr=rate, inner_steps=2)
+    def loss(rate):
+        s = MetaITE(inner_lr=rate, inner_steps=2)
         return metaite.meta_loss(params, metaite.Tasks(x, y, x, y, x), s, False)
 
     assert grad(loss)(0.05) == approx((loss(0.05 + 1e-3) - loss(0.05 - 1e-3)) / 2e-3, rel=1e-3)
-    with pytest.raises(ValueError, match="Use MetaITE"):
-        grad(loss)(0.05, kind=FastMetaITE)
-    with pytest.raises(ValueError, match="Use MetaITE"):
-        grad(grad(lambda c: loss(0.05, nets.tree_map(lambda w: c * w, params), FastMetaITE)))(1.0)

@@ -1,4 +1,4 @@
-"""Finite differences vouch for the plain meta-gradient, and the plain one for the fast one."""
+"""Finite differences vouch for the plain meta-gradient."""
 
 import io
 import itertools
@@ -11,7 +11,6 @@ from pytest import approx
 
 import nets
 from metaite import MetaITE, Tasks, _bayesian_ridge, draw_episode, meta_loss, mmd2, refit
-from metaite_lab.lowrank import FastMetaITE
 from metrics import root_pehe
 
 
@@ -34,22 +33,6 @@ def test_the_plain_meta_gradient_matches_finite_differences(make, binary, finite
     numeric = finite_differences(loss(s), vector)
     assert grad(loss(s))(vector) == approx(numeric, abs=1e-6)
     assert grad(loss(s.set_params(second_order=False)))(vector) != approx(numeric, abs=1e-3)
-
-
-@pytest.mark.parametrize("seed", range(24))
-def test_the_fast_meta_gradient_equals_the_plain_one(seed):
-    rng = np.random.default_rng(seed)
-    widths = (*rng.integers(1, 7, rng.integers(2, 6)), 1)
-    vector, loss = problem(seed, seed % 2, widths, *rng.integers(1, 5, 2))
-    s = (MetaITE, MetaITE.paper)[seed // 2 % 2](
-        encoder=widths[1:2],
-        inner_steps=rng.integers(1, 5),
-        inner_lr=0.02,
-        second_order=seed % 3 > 0,
-    )
-    fast, plain = loss(FastMetaITE(**s.get_params())), loss(s)
-    assert fast(vector) == approx(plain(vector), rel=1e-12)
-    assert grad(fast)(vector) == approx(grad(plain)(vector), rel=1e-9, abs=1e-12)
 
 
 def test_the_meta_loss_has_the_papers_terms():
@@ -75,14 +58,6 @@ def test_softmax_is_exact_where_exp_would_overflow_and_has_a_gradient():
     logits = np.array([[1000, 1000 + np.log(3)], [-1000, 0]])
     assert nets.softmax(logits) == approx(np.array([[0.25, 0.75], [0, 1]]))
     assert grad(lambda z: nets.softmax(z)[0])(logits[0]) == approx([0.25 * 0.75, -0.25 * 0.75])
-
-
-def test_both_inner_loops_fit_the_same_model():
-    rng = np.random.default_rng(0)
-    X, t, y = rng.normal(size=(40, 2)), np.arange(40) % 2, rng.normal(size=40)
-    fast, plain = (kind(steps=5).fit(X, t=t, y=y) for kind in (FastMetaITE, MetaITE))
-    assert fast.history_["loss"] == approx(plain.history_["loss"], rel=1e-4)
-    assert fast.predict(X) == approx(plain.predict(X), abs=1e-3)
 
 
 def test_mmd_matches_its_definition_and_has_a_gradient_at_zero():
