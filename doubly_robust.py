@@ -4,8 +4,8 @@
 of getting that arm. Both come from fits to other rows. `scores` joins the two, and the checks of
 `CrossFit` follow from it. None of them can find a hidden confounder.
 
-The file reads in that order. Then come the intervals, and last the guards.
-Copy it with propensity.py, estimator.py and nets.py.
+The file reads in that order. Last come the guards.
+Copy it with propensity.py, intervals.py, estimator.py and nets.py.
 """
 
 import inspect
@@ -17,6 +17,7 @@ import numpy as np
 
 import propensity
 from estimator import Array, arm_pair, arm_position, as_labels, as_numbers, as_table, check_rows
+from intervals import Estimate, Part, quotient, ratio, total
 from propensity import POOR_OVERLAP, OverlapWarning, Propensity
 from propensity import fit_propensity as fit_propensity
 
@@ -66,7 +67,7 @@ def cross_fit(
         chance_model = Propensity(rng, table, arm, outcome, cluster, fold)
         e = chance_model.out_of_fold
     else:
-        e = _known_chances(propensities, index, arms, arm, cluster)
+        e = propensity.known(propensities, index, arms, arm, cluster)
 
     mu = np.empty(e.shape)
     _, position = as_labels(arms)  # the model sorts plain labels, where t may have its own order
@@ -83,16 +84,6 @@ def cross_fit(
     Z = propensity.steady_scale(table).apply(table)
     by_row = index, Z, arm, outcome, cluster, fold, mu, e
     return CrossFit(arms, columns, cutoffs, chance_model, np.unique(outcome), *by_row)
-
-
-class Estimate(NamedTuple):
-    """A figure, its standard error, its 95% interval, and the p-value of its being 0."""
-
-    value: float
-    se: float
-    low: float
-    high: float
-    p: float
 
 
 class Robustness(NamedTuple):
@@ -140,7 +131,7 @@ class CrossFit:
         j = arm_position(self.arms, arm)
         parts = self._parts(self._single[j])
         _warn_if_thin(parts, np.mean(~self.supported[:, j]))
-        return _within(_estimate(parts), 0 if self.levels[0] >= 0 else -np.inf, self._reach)
+        return total(parts).within(0 if self.levels[0] >= 0 else -np.inf, self._reach)
 
     def average(self, *, T0: Any = None, T1: Any = None, among: str = "all") -> Estimate:
         """The mean of Γ_T1 - Γ_T0."""
@@ -157,11 +148,7 @@ class CrossFit:
         # A small error in a mean m moves log m by that error over m (the delta method).
         parts = self._parts(self._single[j1] / means[j1] - self._single[j0] / means[j0])
         _warn_if_thin(parts, self.unsupported(T0=T0, T1=T1))
-        value = float(means[j1] / means[j0])
-        log = _estimate(parts, value=np.log(value))
-        with np.errstate(over="ignore"):  # a mean that is barely above 0 sets no upper limit
-            low, high = np.exp([log.low, log.high]).tolist()
-        return Estimate(value, value * log.se, low, high, log.p)
+        return ratio(float(means[j1] / means[j0]), parts)
 
     def by_group(
         self, groups: Any, *, T0: Any = None, T1: Any = None, among: str = "all"
@@ -205,12 +192,12 @@ class CrossFit:
             message = "The model predicts one effect for all rows: there is no variation to test."
             warnings.warn(message, stacklevel=2)
             return Estimate(0.0, 0.0, 0.0, 0.0, 1.0)
-        slope = _quotient(d * tau * surprise, (d * tau) ** 2, pair.cluster)
+        slope = quotient(d * tau * surprise, (d * tau) ** 2, pair.cluster)
         # Row a helps to predict row b, and b to predict a. Noise that they share by chance thus
         # counts twice, which can double the variance.
         errors = np.sqrt(2) * slope.errors
         weights = np.sqrt(slope.weights)  # an outcome counts by d·τ, and not by its square
-        return _estimate([_Part(slope.value, errors, weights)], one_sided=True)
+        return total([Part(slope.value, errors, weights)], one_sided=True)
 
     def policy_gain(self, *, maximize: bool = True) -> Estimate:
         """What following the recommendations gains over the best single arm. p is one-sided.
@@ -230,10 +217,10 @@ class CrossFit:
             # Where a rare arm is recommended, perhaps no row got it, and no residual shows the
             # error. So the error is at least that which the propensities lead one to expect.
             expected = np.sqrt(np.sum(change**2 * noise / self._floored())) / len(self.y)
-            gains.append(_estimate(self._parts(change), one_sided=True, least_se=float(expected)))
+            gains.append(total(self._parts(change), one_sided=True, least_se=float(expected)))
         least = min(gains, key=lambda gain: gain.value)
         worst = least._replace(low=min(g.low for g in gains), p=max(g.p for g in gains))
-        return _within(worst, -self._reach, self._reach)
+        return worst.within(-self._reach, self._reach)
 
     def robustness(self, *, T0: Any = None, T1: Any = None, among: str = "all") -> Robustness:
         """The share c of both outcome and arm that a confounder must explain to erase the average.
@@ -367,20 +354,20 @@ class CrossFit:
         found, contrast, treated = self._question(T0, T1, among)
         parts = found._parts(contrast, treated)
         _warn_if_thin(parts, self.unsupported(T0=T0, T1=T1, among=among), name)
-        return _within(_estimate(parts), -self._reach, self._reach)
+        return total(parts).within(-self._reach, self._reach)
 
-    def _parts(self, contrast: Array, treated: int | None = None) -> list["_Part"]:
+    def _parts(self, contrast: Array, treated: int | None = None) -> list[Part]:
         """The mean of Σⱼ contrastⱼ·Γⱼ, in parts: the mean prediction, and each arm's correction."""
         contrast = np.atleast_2d(contrast)
         counted = np.flatnonzero(contrast.any(0))
         self._require(*counted)
         target = np.ones(len(self.y)) if treated is None else 1.0 * (self.arm == treated)
-        parts = [_quotient(target * np.sum(contrast * self.predictions, 1), target, self.cluster)]
+        parts = [quotient(target * np.sum(contrast * self.predictions, 1), target, self.cluster)]
         e = self._stable(treated)
         corrections = contrast * (scores(self.predictions, e, self.arm, self.y) - self.predictions)
         for j in counted:
             weights = (self.arm == j) / e[:, j]
-            part = _quotient(corrections[:, j], weights, self.cluster)
+            part = quotient(corrections[:, j], weights, self.cluster)
             share = weights / weights.sum()
             parts.append(part._replace(jump=np.sum(share * contrast[:, j]) * self._jump(share)))
         return parts
@@ -459,69 +446,6 @@ def _strengths(Z: Array, columns: list[Any], t: Array, y: Array) -> dict[Any, fl
     return {name: strength(b, [c for c in kept if c not in b]) for name, b in rated.items()}
 
 
-# Intervals
-
-
-class _Part(NamedTuple):
-    """One term of an estimate."""
-
-    value: float
-    errors: Array  # what each cluster adds to its error
-    weights: Array  # how much each cluster's outcomes count
-    jump: float = 0.0  # how far one rare outcome would move the value
-
-    @property
-    def size(self) -> float:
-        """How many equal rows or clusters would give as steady a mean."""
-        return float(1 / np.sum(self.weights**2))
-
-
-def _quotient(top: Array, bottom: Array, cluster: Array) -> _Part:
-    """Σ top / Σ bottom. A weighted mean is such a quotient, and so is a regression slope."""
-    value = top.sum() / bottom.sum()
-    share = np.bincount(cluster, bottom) / bottom.sum()
-    errors = np.bincount(cluster, top - value * bottom) / bottom.sum()
-    # A cluster pulls the value its way, which hides some of its error: hence n - 1 in a variance.
-    return _Part(value, errors / np.sqrt(np.maximum(1 - share, 1e-12)), share)
-
-
-def _estimate(
-    parts: list[_Part], one_sided: bool = False, least_se: float = 0.0, value: float | None = None
-) -> Estimate:
-    """The sum of the parts, with a t interval, since a rare arm leaves its variance uncertain.
-
-    An arm may by luck have too few rare outcomes. So on their side, the variance counts three more.
-    """
-    value = float(sum(part.value for part in parts) if value is None else value)
-    variance = np.sum(np.sum([part.errors for part in parts], axis=0) ** 2)
-    jumps = np.array([part.jump for part in parts])
-    unseen = 3 * np.array([np.sum(jumps[jumps < 0] ** 2), np.sum(jumps[jumps > 0] ** 2)])
-    down, up = np.maximum(least_se, np.sqrt(variance + unseen)).tolist()
-    # Satterthwaite's rule: how many equal clusters would pin the variance down as well?
-    shares = np.sum([part.weights**2 for part in parts], axis=0)
-    clusters = shares.sum() ** 2 / np.sum(shares**2)
-    t, tail = _student_tail(df=max(1.0, clusters - 1))
-    reach = float(np.interp(-0.025, -tail, t))
-    se = down if value > 0 else up  # on the side of 0
-    above = float(np.interp(value / se, t, tail)) if se else 0.5 - 0.5 * np.sign(value)
-    p = float(np.clip(above if one_sided else 2 * min(above, 1 - above), 0, 1))
-    return Estimate(value, max(down, up), value - reach * down, value + reach * up, p)
-
-
-def _within(found: Estimate, least: float, most: float) -> Estimate:
-    value, low, high = np.clip([found.value, found.low, found.high], least, most).tolist()
-    return found._replace(value=value, low=low, high=high)
-
-
-def _student_tail(df: float) -> tuple[Array, Array]:
-    """A table of t and P(T > t). With t = √df·tan θ, the density of θ is ∝ cos(θ)^(df - 1)."""
-    df = min(df, 5000)  # as good as normal
-    theta = np.linspace(-np.pi / 2, np.pi / 2, 20_001)
-    density = np.cos(theta) ** (df - 1)
-    tail = np.cumsum(density[::-1])[::-1] - density / 2
-    return np.sqrt(df) * np.tan(theta), tail / density.sum()
-
-
 # Guards
 
 
@@ -529,7 +453,7 @@ class TooFewRows(ValueError):
     """A subset of the rows lacks an arm that a figure needs."""
 
 
-def _warn_if_thin(parts: list[_Part], unsupported: float, name: str = "the data") -> None:
+def _warn_if_thin(parts: list[Part], unsupported: float, name: str = "the data") -> None:
     if unsupported > POOR_OVERLAP:
         message = f"Poor overlap: {unsupported:.0%} of {name} almost never get one of the arms."
         warnings.warn(message, OverlapWarning, stacklevel=2)
@@ -569,48 +493,6 @@ def _join_repeats(table: Array, arm: Array, y: Array, cluster: Array) -> Array:
 def _equal_pairs(rows: Array) -> float:
     counts = np.unique(rows, axis=0, return_counts=True)[1]
     return np.sum(counts * (counts - 1) / 2)
-
-
-def _known_chances(given: Any, index: Any, arms: Array, arm: Array, cluster: Array) -> Array:
-    """The user's propensities, as (n, k)."""
-    labels = arms.tolist()
-    shape = (len(arm), len(arms))
-    wanted = f"propensities must hold a chance for each of the arms {labels}"
-    # A data frame's columns, a Series' index or a dict's keys count if any of them names an arm.
-    names = list(getattr(given, "columns", given.keys() if hasattr(given, "keys") else []))
-    keys = [next((n for n in names if n in (label, str(label))), None) for label in labels]
-    if 0 < keys.count(None) < len(keys) and names != list(range(len(keys))):
-        raise ValueError(f"{wanted}, but names {names}.")
-    try:
-        e = np.array(given, float) if None in keys else np.array([given[k] for k in keys], float).T
-    except (TypeError, ValueError):
-        raise ValueError(f"{wanted}, but is no array of numbers.") from None
-    if e.shape not in (shape[1:], shape):
-        raise ValueError(f"{wanted}, as {shape[1:]} or {shape}, but has the shape {e.shape}.")
-    if hasattr(given, "columns"):
-        check_rows(X=index, propensities=given)
-    e = np.broadcast_to(e, shape).copy()
-    if not (np.all(e >= 0) and np.allclose(e.sum(1), 1, atol=0.02)):  # 0.33 may stand for a third
-        raise ValueError("propensities must lie from 0 to 1, and sum to 1 over the arms.")
-    if impossible := np.sum(e[np.arange(len(arm)), arm] == 0):
-        raise ValueError(f"propensities give {impossible} row(s) no chance of the arm they got.")
-
-    shares = np.bincount(arm) / len(arm)
-    deviations = np.array([np.bincount(cluster, np.sqrt(p * np.abs(1 - p))) for p in e.T])
-    error = np.linalg.norm(deviations, axis=1) / len(arm)  # if whole clusters drew their lots
-    if np.any(np.abs(shares - e.mean(0)) > 4 * error + 0.01):
-        raise ValueError(
-            f"propensities give the arms {labels} the chances {e.mean(0).round(3).tolist()}, but "
-            f"their shares of t are {shares.round(3).tolist()}. Check their order, or pass "
-            "clusters= if whole groups drew one lot."
-        )
-    if (
-        np.ptp(e, axis=0).any()
-        and propensity.log_loss(e, arm) > -np.log(shares[arm]).sum() + len(arms) + 10
-    ):
-        message = f"The propensities do not fit t. Are their columns in the order {labels}?"
-        warnings.warn(message, stacklevel=3)
-    return e
 
 
 def _check_model(model: Any) -> None:

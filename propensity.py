@@ -6,13 +6,14 @@ and products of the covariates, and steps in a weighted sum of them, whose weigh
 Copy this file with estimator.py and nets.py.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from itertools import combinations, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from estimator import Array, Scale, rows_by_arm
+from estimator import Array, Scale, check_rows, rows_by_arm
 from nets import softmax
 
 POOR_OVERLAP = 0.1  # overlap is poor once over this share of the rows is unsupported
@@ -118,6 +119,45 @@ class Propensity:
         Z = np.vstack([self.Z, np.clip(self.scale.apply(X), -FAR, FAR)])
         design = _design(Z, _extended(Z[:, self.searched], self.added, n), self.added)
         return fit_propensity(design[:n], self.arm, self.penalty)(design[n:])
+
+
+def known(given: Any, index: Any, arms: Array, arm: Array, cluster: Array) -> Array:
+    """The user's propensities, as (n, k)."""
+    labels = arms.tolist()
+    shape = (len(arm), len(arms))
+    wanted = f"propensities must hold a chance for each of the arms {labels}"
+    # A data frame's columns, a Series' index or a dict's keys count if any of them names an arm.
+    names = list(getattr(given, "columns", given.keys() if hasattr(given, "keys") else []))
+    keys = [next((n for n in names if n in (label, str(label))), None) for label in labels]
+    if 0 < keys.count(None) < len(keys) and names != list(range(len(keys))):
+        raise ValueError(f"{wanted}, but names {names}.")
+    try:
+        e = np.array(given, float) if None in keys else np.array([given[k] for k in keys], float).T
+    except (TypeError, ValueError):
+        raise ValueError(f"{wanted}, but is no array of numbers.") from None
+    if e.shape not in (shape[1:], shape):
+        raise ValueError(f"{wanted}, as {shape[1:]} or {shape}, but has the shape {e.shape}.")
+    if hasattr(given, "columns"):
+        check_rows(X=index, propensities=given)
+    e = np.broadcast_to(e, shape).copy()
+    if not (np.all(e >= 0) and np.allclose(e.sum(1), 1, atol=0.02)):  # 0.33 may stand for a third
+        raise ValueError("propensities must lie from 0 to 1, and sum to 1 over the arms.")
+    if impossible := np.sum(e[np.arange(len(arm)), arm] == 0):
+        raise ValueError(f"propensities give {impossible} row(s) no chance of the arm they got.")
+
+    shares = np.bincount(arm) / len(arm)
+    deviations = np.array([np.bincount(cluster, np.sqrt(p * np.abs(1 - p))) for p in e.T])
+    error = np.linalg.norm(deviations, axis=1) / len(arm)  # if whole clusters drew their lots
+    if np.any(np.abs(shares - e.mean(0)) > 4 * error + 0.01):
+        raise ValueError(
+            f"propensities give the arms {labels} the chances {e.mean(0).round(3).tolist()}, but "
+            f"their shares of t are {shares.round(3).tolist()}. Check their order, or pass "
+            "clusters= if whole groups drew one lot."
+        )
+    if np.ptp(e, axis=0).any() and log_loss(e, arm) > -np.log(shares[arm]).sum() + len(arms) + 10:
+        message = f"The propensities do not fit t. Are their columns in the order {labels}?"
+        warnings.warn(message, stacklevel=3)
+    return e
 
 
 def steady_scale(table: Array) -> Scale:
