@@ -18,7 +18,7 @@ from estimator import Model
 from metaite_lab.files import write_csv, write_text
 
 FORMAT = 1
-REVISION = 4  # raise it when an estimator's answers change, or old fits will mix with new ones
+REVISION = 5  # raise it when an estimator's answers change, or old fits will mix with new ones
 _COLUMNS = ["data", "model", "repeat", "seconds", "error"]
 
 Fit: TypeAlias = tuple[str, str, int]  # the labels of a data set and of a model, and the repeat
