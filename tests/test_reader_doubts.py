@@ -89,7 +89,7 @@ def test_a_code_may_hold_for_one_column_and_may_be_a_word(read):
         "age is missing",
         "smoker is missing",
     ]
-    assert d.X[:, -1].tolist() == columns["visits"].tolist() and d.complete.sum() == N - 20
+    assert d.X[:, -1].tolist() == columns["visits"].tolist() and d.blanks["smoker"].sum() == 20
 
 
 def sorted_by(columns, *names):

@@ -10,8 +10,8 @@ import numpy as np
 from doubly_robust import CrossFit, cross_fit
 from estimator import Array, Estimator
 from metagp import MetaGP
+from metaite_lab.estimate.blanks import confounding_blanks, known
 from metaite_lab.estimate.findings import Findings, find, unadjusted
-from metaite_lab.estimate.groups import equality_p
 from metaite_lab.estimate.report import report, say
 from metaite_lab.estimate.rows import row_effects
 from metaite_lab.estimate.sheets import check_folder, write
@@ -49,17 +49,17 @@ def estimate(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         found = _cross_fit(estimator, sample, randomized)
-        complete_only = bool(found and not randomized and _blanks_matter(found, sample))
-        if complete_only:
-            sample = sample.only(sample.complete)
+        aside = confounding_blanks(sample)
+        if aside:
+            sample = sample.only(known(sample.blanks, aside))
             found = _cross_fit(estimator, sample, randomized)
         estimator.fit(sample.X, t=sample.t, y=sample.y)
         about = sample.outcome, sample.arms, sample.control, bool(sample.columns)
-        asked = Findings([], *about, not minimize, randomized, complete_only)
+        asked = Findings([], *about, not minimize, randomized, bool(aside))
         fitted = _outcomes(estimator, sample.X)
         findings = find(fitted, found, sample, asked)
         outcomes = fitted if sample.rows.X is sample.X else _outcomes(estimator, sample.rows.X)
-        rows = row_effects(estimator, outcomes, found, sample, findings)
+        rows = row_effects(estimator, outcomes, found, sample, findings, aside)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(say(f"Warning: {message}", indent=0), end="\n\n")
 
@@ -95,16 +95,3 @@ def _cross_fit(model: Estimator, sample: Sample, randomized: bool) -> CrossFit |
         warnings.warn(f"Nothing could be checked. {error}", stacklevel=1)
         return None
     return replace(found, columns=sample.columns) if sample.columns else unadjusted(found)
-
-
-def _blanks_matter(found: CrossFit, sample: Sample) -> bool:
-    """A filled-in confounder still confounds. Do the rows with blanks show other effects?"""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
-        halves = [
-            found.by_group(sample.complete, T0=sample.control, T1=arm)
-            for arm in sample.arms
-            if arm != sample.control
-        ]
-    p = [equality_p([*both.values()]) for both in halves]
-    return all(True in both for both in halves) and any(one < 0.05 for one in p)

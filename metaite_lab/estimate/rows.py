@@ -6,6 +6,7 @@ import numpy as np
 
 from doubly_robust import CrossFit
 from estimator import Array, arm_position
+from metaite_lab.estimate.blanks import known
 from metaite_lab.estimate.findings import Findings
 from metaite_lab.reader.sample import Sample
 
@@ -16,6 +17,7 @@ def row_effects(
     found: CrossFit | None,
     sample: Sample,
     findings: Findings,
+    aside: list[str],
 ) -> dict[str, Array]:
     """Columns by name. Without checks, no row has chances or is supported."""
     X = sample.rows.X
@@ -38,7 +40,7 @@ def row_effects(
         slack = (most - least) / 10
         inside = ((least - slack <= X) & (most + slack >= X)).all(1)
         supported = inside & (chances > found.cutoffs).all(1)
-        supported &= sample.rows.complete | (not findings.complete_only)
+        supported &= known(sample.rows.blanks, aside)
     chance = {arm: chances[:, arm_position(model.arms_, arm)] for arm in sample.arms}
 
     kinds = {"outcome": outcome, "effect": effect, "low": low, "high": high, "chance": chance}

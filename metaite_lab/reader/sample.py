@@ -26,7 +26,7 @@ class Rows(NamedTuple):
 
     table: Table
     X: Array
-    complete: Array  # (n,): whether a row has no blank covariate
+    blanks: dict[str, Array]  # for each covariate of the file, which rows lack it
     decimal_commas: bool
 
 
@@ -36,7 +36,7 @@ class Sample(NamedTuple):
     X: Array
     t: Array
     y: Array
-    complete: Array
+    blanks: dict[str, Array]
     clusters: Array | None
     blocks: dict[str, Array]  # each row's block, counted from 0, in each column of --block
     randomized: bool  # by --randomized or by --block
@@ -54,7 +54,7 @@ class Sample(NamedTuple):
             X=self.X[rows],
             t=self.t[rows],
             y=self.y[rows],
-            complete=self.complete[rows],
+            blanks={name: blank[rows] for name, blank in self.blanks.items()},
             clusters=None if self.clusters is None else self.clusters[rows],
             blocks={name: codes[rows] for name, codes in self.blocks.items()},
             groups={name: labels[rows] for name, labels in self.groups.items()},
@@ -70,7 +70,10 @@ def read_sample(path: Path, options: Options) -> Sample:
     own = _rows(table, covariates, covariates, roles.marks | {trial.outcome.mark})
     X = own.X if trial.kept.all() else own.X[trial.kept]
     sources = [column.name for column in covariates for _ in column.names_in_x()]
-    _refuse_leaks(X, own.complete[trial.kept], sources, trial, chosen=bool(options.covariates))
+    blanks = {name: blank[trial.kept] for name, blank in own.blanks.items()}
+    _refuse_leaks(
+        X, ~np.any([*blanks.values()], axis=0), sources, trial, chosen=bool(options.covariates)
+    )
     groups = {}
     for cells in (Cells(table, j, options.missing) for j in sorted(roles.named["by"])):
         by = read_categories(cells) if answers(cells.present) else _column(cells, roles, trial)
@@ -79,7 +82,7 @@ def read_sample(path: Path, options: Options) -> Sample:
         X=X,
         t=np.array(trial.arms.labels, dtype=object)[trial.arms.values],
         y=trial.y,
-        complete=own.complete[trial.kept],
+        blanks=blanks,
         clusters=None if options.cluster is None else roles.cells("cluster").index[trial.kept],
         blocks=trial.blocks,
         randomized=roles.randomized,
@@ -175,10 +178,10 @@ def _new_rows(path: Path, roles: Roles, trial: Trial, fitted: list[Column]) -> R
 
 def _rows(table: Table, columns: list[Column], fitted: list[Column], marks: set[str]) -> Rows:
     n = len(table.lines)
-    blank = np.any([np.zeros(n, bool), *(column.blank() for column in columns)], axis=0)
+    blanks = {known.name: column.blank() for column, known in zip(columns, fitted, strict=True)}
     marks = marks | {column.mark for column in columns if isinstance(column, Numbers)}
     marks |= decimal_marks(table, [j for j, top in enumerate(table.blocks[0]) if "," in top])
-    return Rows(table, _as_x(n, columns, fitted), ~blank, "," in marks)
+    return Rows(table, _as_x(n, columns, fitted), blanks, "," in marks)
 
 
 def _as_x(n: int, columns: list[Column], fitted: list[Column]) -> Array:
