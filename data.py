@@ -344,6 +344,10 @@ _FILES = {  # each folder on GitHub, at a fixed commit, and the SHA-256 of its f
     f"{_RDATASETS}/agridat": {
         "edwards.oats.csv": "6209e55f2b46ed07d15a17c27120535cab17e2702b8385f3446bfcf183105c82",
     },
+    "kwstat/agridat/5919e3fb126c9c6da48946d0e8648d410dbddc53/data": {
+        "john.alpha.txt": "5761984f00d7098e2039f8ef9351016caa18d8f87c443bc24d77e882386ceab3",
+        "cochran.latin.txt": "1aa47291a9fb892fe6e9ec1723061aa2ae4baf6c3785819e9c202fb27fd2b4e6",
+    },
     f"{_RDATASETS}/wooldridge": {
         "bwght.csv": "5ea2599c8c7ec1152dc8d72f84069c205ac657f153b28fea6e3b98f9ab974270",
         "k401ksubs.csv": "62128c8706a238eee9dfef75776fbf2b518f9d6ac0788a1f69ef1eb7ead8d78f",

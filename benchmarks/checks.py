@@ -1,6 +1,6 @@
 """How often the doubly robust checks are right. Run it from the project's root:
 
-    PYTHONPATH=. python benchmarks/checks.py nulls coverage [--runs N]
+    PYTHONPATH=. python benchmarks/checks.py nulls coverage trials [--runs N]
     PYTHONPATH=. python benchmarks/checks.py doubleml
     PYTHONPATH=. python benchmarks/checks.py nsw 401k star hillstrom shuffles [--out DIR]
 
@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from trials import trials
 
 import data
 from baselines import OLS2
@@ -310,7 +311,7 @@ def shuffles(out: Path, model: str) -> Claims:
     yield max(gains, varies) <= 3, f"of 20, {gains} claim a gain and {varies} variation"
 
 
-SIMULATED = {"nulls": nulls, "coverage": coverage}
+SIMULATED = {"nulls": nulls, "coverage": coverage, "trials": trials}
 PUBLIC = {"nsw": nsw, "401k": savings, "star": star, "hillstrom": hillstrom, "shuffles": shuffles}
 
 
