@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--cluster", metavar="COLUMN", help="rows that share its value are not independent")
     add("--randomized", action="store_true", help="the arms were assigned at random")
     add("--block", **columns, help="arms were randomised within these blocks, such as pairs")
+    add("--count", metavar="COLUMN", help="how many people each row stands for")
     add("--control", metavar="ARM", help="the arm to compare with (default: the first, sorted)")
     add("--good", metavar="WORD", help="of an outcome's two words, the one to aim for")
     add("--minimize", action="store_true", help="recommend the arm with the lowest outcome")

@@ -2,17 +2,20 @@
 
 import csv
 import glob
+import os
 import re
 import shutil
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+_DAY = 86_400  # seconds
 # A sign, then one number with its currency or unit: no operator, bracket or name of a cell.
 _AMOUNT = re.compile(
-    r"[+-]+|[+-][$\xa0-\u2fff ]*[.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?[A-Za-z%$/ \xa0-\u2fff]*"
+    r"[+-]+|[+-][$\xa0-\u2fff ]*[.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?[A-Za-z%$/ \xa0-\u2fff]{0,30}"
 )
 
 
@@ -20,16 +23,22 @@ _AMOUNT = re.compile(
 def whole(path: Path) -> Iterator[Path]:
     """A scratch file beside `path`, which takes its place only if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    for left_by_a_kill in path.parent.glob(f".writing-{'?' * 12}-{glob.escape(path.name)}"):
-        left_by_a_kill.unlink()
+    # A killed process leaves its scratch file behind. A recent one may still be in use.
+    for other in path.parent.glob(f".writing-{'?' * 12}-{glob.escape(path.name)}"):
+        with suppress(OSError):
+            if time.time() - other.stat().st_mtime > _DAY:
+                other.unlink()
     scratch = path.with_name(f".writing-{uuid.uuid4().hex[:12]}-{path.name}")
     scratch.touch(0o600 if path.exists() else 0o666)
     try:
         yield scratch
         if path.exists():  # what was private stays private
             shutil.copymode(path, scratch)
-            if path.stat().st_gid != scratch.stat().st_gid:
-                shutil.chown(scratch, group=path.stat().st_gid)
+            try:
+                if os.name == "posix":
+                    os.chown(scratch, -1, path.stat().st_gid)
+            except OSError:  # we are not in the old group, and our own must not gain its rights
+                scratch.chmod(path.stat().st_mode & ~0o070)
         try:
             scratch.replace(path)
         except PermissionError:

@@ -20,7 +20,7 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old\n"]
 
 
-def test_a_kill_leaves_the_old_file_whole_and_a_rerun_removes_the_copy(tmp_path, child_env):
+def test_a_kill_leaves_the_old_file_whole_and_a_later_run_removes_the_copy(tmp_path, child_env):
     write_csv(tmp_path / "a.csv", [["old"]])
     program = """import os, pathlib, metaite_lab.files
 with metaite_lab.files.whole(pathlib.Path("a.csv")) as scratch:
@@ -28,8 +28,29 @@ with metaite_lab.files.whole(pathlib.Path("a.csv")) as scratch:
     os._exit(9)"""
     assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=child_env).returncode
     assert [path.read_text() for path in sorted(tmp_path.iterdir())] == ["half", "old\n"]
+    os.utime(min(tmp_path.iterdir()), (0, 0))  # so old that no process can still be writing it
     write_csv(tmp_path / "a.csv", [["new"]])
     assert [path.read_text() for path in tmp_path.iterdir()] == ["new\n"]
+
+
+def test_two_writers_of_one_path_both_finish(tmp_path):
+    with whole(tmp_path / "a.csv") as slow:
+        slow.write_text("slow\n")
+        write_csv(tmp_path / "a.csv", [["quick"]])
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["slow\n"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no such groups")
+def test_a_group_that_cannot_be_kept_costs_no_result_and_no_privacy(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError(1, "Operation not permitted")
+
+    write_csv(tmp_path / "a", [["old"]])
+    (tmp_path / "a").chmod(0o660)
+    monkeypatch.setattr(os, "chown", refuse)
+    write_csv(tmp_path / "a", [["new"]])
+    assert (tmp_path / "a").read_text() == "new\n"
+    assert (tmp_path / "a").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize("spelling", [".", "new/..", "new/deeper/../.."])

@@ -95,14 +95,15 @@ REFUSED = {
     "or two words. Delete any extra header rows": text(
         [HEADER, ["How old?", "Where?", "Group", "Dose", "Score"], list("vwxyz"), *people()[1:]]
     ),
-    "Delete any extra header rows": text([HEADER, ["y", "", "", "mg", "kg"], *people()[1:]]),
-    "Delete any totals rows": text() + "Summe,,,20.1,950\n",
-    "--drop 'age'. Delete any totals rows": text() + "Sum,,all,20,950\nMean,,all,0.5,24\n",
+    "'result' has 'kg' on line 2": text([HEADER, ["y", "", "", "mg", "kg"], *people()[1:]]),
+    "delete any totals": text() + "Summe,,,20.1,950\n",
+    "--drop 'age'. Delete any extra header rows or totals": text()
+    + "Sum,,all,20,950\nMean,,all,0.5,24\n",
     "'arm' has '' on line 42": text() + "Total,40\n",
     "Line 2 of": text([HEADER] + [[str(i), *row[1:], "5"] for i, row in enumerate(people()[1:])]),
     "--categorical 'stage'": text(added("stage", ["1", "2", "3a", "4"] * 10)),
     "--skip-incomplete": text(edited(3, "result", "")),
-    "--categorical 'arm'": text(edited(3, "arm", "NA")),
+    "names an arm or a place, use --categorical": text(edited(3, "arm", "NA")),
     "'maybe' or 'no'": text(retyped("result", lambda cell: "no")).replace("no\n", "maybe\n", 1),
     "'maybe' on line 6": "arm,result\n" + "a,yes\nb,no\n" * 2 + "a,maybe\nb,no\n",
     "'6 months' on line 2": text(added("time", ["6 months", *(f"{i} y" for i in range(39))])),
@@ -171,6 +172,14 @@ def test_a_cell_may_be_as_long_as_a_book(read):
     assert read(content, drop=["note"]).X.tolist() == read(text()).X.tolist()
 
 
+@pytest.mark.parametrize("line", [1, 3])
+@pytest.mark.parametrize("cell", ["n" * 101, '"' + "n\n" * 51 + '"'], ids=["a line", "many lines"])
+def test_a_cell_over_the_limit_is_refused(read, monkeypatch, line, cell):
+    monkeypatch.setattr(table, "MAX_CHARACTERS", 100)
+    with pytest.raises(ValueError, match=r"over 100 characters|field limit \(100\)"):
+        read(text(edited(line, "dose", cell)), drop=["dose"])
+
+
 def test_too_many_rows_are_refused(read, monkeypatch):
     monkeypatch.setattr(table, "MAX_ROWS", 40)
     assert len(read(text(end="\n\n")).y) == 40
@@ -196,7 +205,7 @@ def test_a_table_holds_the_cells_as_typed(tmp_path):
 
 
 def first_column(read, cells, other="1"):
-    rows = [f"{i // len(cells)};{i % 3};{cell};{other}\n" for i, cell in enumerate(cells * 2)]
+    rows = [f"{i // len(cells)};{i};{cell};{other}\n" for i, cell in enumerate(cells * 2)]
     d = read("arm;result;x;z\n" + "".join(rows))
     return d.X[: len(cells), np.equal(d.sources, "x")].T.tolist()
 
@@ -338,7 +347,7 @@ def test_a_column_that_the_file_is_sorted_by_stays(read):
 def test_a_row_with_no_cluster_can_be_skipped(read):
     d = read(text(added("ward", ["", "a", "b", "a"] * 10)), cluster="ward", skip_incomplete=True)
     assert d.clusters.tolist() == [1, 2, 1] * 10 and len(d.X) == len(d.y) == 30
-    assert "10 incomplete rows, 10 in arm 'control'." in describe(d)
+    assert "incomplete rows: 10 in arm 'control'." in describe(d)
 
 
 def test_the_flags_choose_the_covariates(read):
@@ -355,7 +364,7 @@ def test_incomplete_rows_are_counted_by_arm_and_keep_their_place(read):
     rows = people()
     rows[1][4], rows[3][4], rows[4][2] = "", "NA", ""
     d = read(text(rows), skip_incomplete=True, by=["home town"], cluster="dose")
-    assert "3 incomplete rows, 2 in arm 'control'." in describe(d)
+    assert "incomplete rows: 1 in arm '', 2 in arm 'control'." in describe(d)
     assert d.y.tolist() == [float(row[4]) for row in [rows[2], *rows[5:]]]
     assert len(d.X) == len(d.t) == len(d.clusters) == len(d.groups["home town"]) == 37
     assert [*map(list, d.rows.table.rows())] == rows[1:] and (d.rows.X[4:] == d.X[1:]).all()
@@ -384,7 +393,7 @@ def test_new_rows_are_matched_by_column_name(read, tmp_path):
     d = predict("name;DOSE;home town;age\nA;0,5;West;25\nB;;;60\n")
     median = np.median([float(row[3]) for row in people()[1:]])
     assert d.rows.X.tolist() == [[25, 0, 0, 1, 0.5], [60, 1, 0, 0, median]]
-    assert "blanks of new.csv: 1 in 'home town', 1 in 'dose'" in describe(d)
+    assert "blanks of 'home town'" in describe(d) and "blanks of 'dose'" in describe(d)
     one = "dose,home town,age\n0.5,west,45\n"
     in_years = text(retyped("age", lambda cell: f"{cell} years"))
     assert predict(one.replace("45", "1 year"), in_years).rows.X[0, 0] == 1
@@ -403,8 +412,12 @@ def test_blocks_are_categories_whatever_they_look_like_and_stay_out_of_x(read):
     rows = [f"{7 * (i // 2)},P{i // 2 % 150},{'ab'[i % 2]},{i * i % 13}\n" for i in range(600)]
     d = read("pair,who,arm,result\n" + "".join(rows), block=["pair", "who"], categorical=["pair"])
     assert d.randomized and d.columns == []
-    assert d.blocks["pair"].tolist() == [i // 2 for i in range(600)]
-    assert d.only(d.t == "a").blocks["who"].tolist() == [*range(150)] * 2
+    assert (
+        len(set(d.blocks["pair"])) == 300
+        and (d.blocks["pair"][::2] == d.blocks["pair"][1::2]).all()
+    )
+    who = d.only(d.t == "a").blocks["who"]
+    assert len(set(who)) == 150 and who[:150].tolist() == who[150:].tolist()
 
 
 def test_only_a_trial_may_have_over_twenty_arms(read):

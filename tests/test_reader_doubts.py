@@ -1,44 +1,19 @@
 """Where two readings give different answers the reader asks, and otherwise it keeps quiet."""
 
-import csv
 import re
 
 import numpy as np
-import pandas as pd
 import pytest
+from confounded_table import N, effect, reader, study, warnings
 from pytest import approx
 
-from baselines import OLS1
 from metaite_lab.reader.roles import Options
 from metaite_lab.reader.sample import read_sample
-from metrics import check_overlap
-
-N = 240
-
-
-def study(seed=0):
-    """Smoking drives both the arm and y. The drug adds 1."""
-    rng = np.random.default_rng(seed)
-    age, income, smoker = rng.integers(20, 80, N), rng.integers(400, 9000, N), rng.integers(0, 2, N)
-    region, drug = rng.choice(["EU", "Asia", "US"], N), rng.random(N) < 0.25 + 0.5 * smoker
-    y = age / 20 + income / 3000 + 3 * smoker + 2 * (region == "US") + drug + rng.normal(size=N) - 6
-    arm = np.where(drug, "drug", "control")
-    return dict(age=age, income=income, smoker=smoker, region=region, arm=arm, y=y.round(2))
 
 
 @pytest.fixture
 def read(tmp_path):
-    def inputs(columns, delimiter=",", **options):
-        with open(tmp_path / "in.csv", "w", encoding="utf-8", newline="") as file:
-            rows = zip(*columns.values(), strict=True)
-            csv.writer(file, delimiter=delimiter).writerows([list(columns), *rows])
-        return read_sample(tmp_path / "in.csv", Options("arm", "y", **options))
-
-    return inputs
-
-
-def warnings(d):
-    return [line for line in d.notes if line.startswith("Warning")]
+    return reader(tmp_path / "in.csv")
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -55,43 +30,6 @@ def test_ordinary_columns_draw_no_warning(read, seed):
     assert warnings(read(columns)) == []
 
 
-@pytest.mark.parametrize("name, value", [("income", 123456), ("y", -480), ("age", 4800)])
-def test_a_far_value_is_named_and_counts_as_it_stands(read, name, value):
-    columns = study()
-    columns[name][3] = value
-    d = read(columns)
-    assert f"1 in {name!r} ({value} on line 5)" in warnings(d)[0] and value in [*d.X[3], d.y[3]]
-
-
-@pytest.mark.parametrize(
-    "name, code, rows",
-    [("income", 99999, [3]), ("income", -9, [3]), ("y", -999, [3, 9, 50]), ("y", 99.9, [3])]
-    + [("age", 99, [3, 4, 5]), ("smoker", 9, range(3, 80))],
-)
-def test_a_code_for_unknown_must_be_declared_missing_or_real(read, name, code, rows):
-    columns = study()
-    columns[name][list(rows)] = code
-    with pytest.raises(ValueError, match=f"{name!r} has .* line 5 .* --missing '{name}={code}'"):
-        read(columns)
-    d = read(columns, real=[f"{name}={code}"])
-    assert code in [*d.X[3], d.y[3]]
-    blanks = columns | {name: ["" if value == code else value for value in columns[name]]}
-    d, blank = read(columns, missing=[str(code)]), read(blanks, skip_incomplete=True)
-    assert np.array_equal(d.X, blank.X) and np.array_equal(d.y, blank.y)
-
-
-def test_a_code_may_hold_for_one_column_and_may_be_a_word(read):
-    columns = study() | {"visits": np.arange(N) % 12}
-    columns["smoker"][:20] = 9
-    columns["age"] = ["Refused", *columns["age"][1:]]
-    d = read(columns, missing=["smoker=9", "refused"])
-    assert [name for name in d.columns if "missing" in name] == [
-        "age is missing",
-        "smoker is missing",
-    ]
-    assert d.X[:, -1].tolist() == columns["visits"].tolist() and d.blanks["smoker"].sum() == 20
-
-
 def sorted_by(columns, *names):
     order = np.lexsort([columns[name] for name in names[::-1]])
     return {name: values[order] for name, values in columns.items()} | {"n": np.arange(N) + 1001}
@@ -106,35 +44,70 @@ def test_a_count_of_the_rows_does_no_harm_however_the_file_is_sorted(read, order
 
 
 @pytest.mark.parametrize("season", [lambda u: u, lambda u: np.sin(np.pi * u)])
-def test_a_count_that_the_outcome_follows_is_time(read, season):
+def test_a_day_that_confounds_is_neither_dropped_nor_used_in_silence(read, season):
     rng, columns = np.random.default_rng(1), study()
     drift = season(np.linspace(0, 1, N))
     arm = 1 * (rng.random(N) < 0.1 + 0.8 * drift)
-    d = read(columns | {"day": range(1, N + 1), "arm": arm, "y": 4 * drift + rng.normal(size=N)})
-    assert "day" in d.sources
+    columns |= {"day": range(1, N + 1), "arm": arm, "y": 4 * drift + rng.normal(size=N)}
+    with pytest.raises(ValueError, match="'day' numbers the rows.* --drop.* --covariates"):
+        read(columns)
+    assert read(columns, covariates=["day", "age"]).sources == ["age", "day"]
 
 
-def test_a_count_that_may_be_time_or_may_be_the_sorting_is_put_to_the_user(read):
-    with pytest.raises(ValueError, match="one after another along 'n'"):
-        read(sorted_by(study(), "arm", "y"))
-    with pytest.raises(ValueError, match="given away by 'n'"):
-        read(sorted_by(study(), "y"))
+@pytest.mark.parametrize("order", [["y"], ["arm", "y"], ["region", "y"]])
+def test_numbers_given_after_a_sort_by_outcome_never_become_a_covariate(read, order):
+    columns = sorted_by(study(), *order)
+    with pytest.raises(ValueError, match="'n' numbers the rows"):
+        read(columns)
+    assert effect(read(columns, drop=["n"])) == approx(effect(read(study())))
+    assert "n" not in read(columns, randomized=True).sources  # nothing confounds a trial
 
 
-@pytest.mark.parametrize("categorical", [[], ["gene", "sex"]])
-@pytest.mark.parametrize("third", ["aa", "unknown"])
-def test_letter_case_counts_only_where_it_tells_rows_apart(read, tmp_path, categorical, third):
-    rng, columns = np.random.default_rng(1), study()
-    gene, sex = rng.choice(["AA", "Aa", third], N), rng.choice(["Male", "male", "Female"], N)
-    columns |= {"gene": gene, "sex": sex, "y": columns["y"] + 3 * (gene == "Aa")}
-    d = read(columns, categorical=categorical, predict=tmp_path / "in.csv")
-    assert d.sources.count("gene") == 3 and d.sources.count("sex") == 1
-    assert np.array_equal(d.rows.X, d.X)
+def frequency_table(**more):
+    """Charig's kidney stones (1986), the textbook case of Simpson's paradox."""
+    stone = np.repeat(["small", "large"], 4)
+    arm = np.tile(np.repeat(["open", "keyhole"], 2), 2)
+    return dict(stone=stone, arm=arm, y=[1, 0] * 4, n=[81, 6, 234, 36, 192, 71, 55, 25]) | more
+
+
+@pytest.mark.parametrize("flags", [{}, {"covariates": ["stone"]}, {"randomized": True}])
+def test_a_frequency_table_points_to_count(read, flags):
+    for more in [{}, {"percent": [93, 7, 87, 13, 73, 27, 69, 31]}, {"n": [9, 3, 3, 9] * 2}]:
+        with pytest.raises(ValueError, match="use --count 'n'"):
+            read(frequency_table(**more), **flags)
+    two_by_two = {name: cells[:4] for name, cells in frequency_table().items()}
+    with pytest.raises(ValueError, match="use --count 'n'"):
+        read(two_by_two, **flags)
+    assert "--count 'n'" in warnings(read(frequency_table(), drop=["n"]))[0]
+
+
+def test_a_frequency_table_is_read_as_its_expanded_file(read):
+    table = frequency_table(n=[81, 6, 234, 36, 192, 71, 55, 0])
+    counts = table.pop("n")
+    d = read(table | {"n": counts}, count="n", by=["stone"])
+    long = read({name: np.repeat(cells, counts) for name, cells in table.items()}, by=["stone"])
+    for name in ("X", "t", "y", "columns"):
+        assert np.array_equal(getattr(d, name), getattr(long, name))
+    assert np.array_equal(d.groups["stone"], long.groups["stone"]) and len(d.rows.X) == 8
+    assert d.y[d.t == "open"].mean() == approx(273 / 350) and not warnings(d)
+
+
+@pytest.mark.parametrize("bad", [-1, 2.5, "", "many", "5%", 10**6, 1e30])
+def test_counts_are_whole_numbers_within_the_row_limit(read, bad):
+    with pytest.raises(ValueError, match="line 2 .* whole number of people|limit is 1,000,000"):
+        read(frequency_table(n=[bad, *[5] * 7]), count="n")
+
+
+def test_a_small_designed_trial_is_no_frequency_table(read):
+    rng = np.random.default_rng(0)
+    plots = {"block": np.repeat([*"abcd"], 5), "arm": [*"vwxyz"] * 4, "y": rng.integers(2, size=20)}
+    assert not warnings(read(plots | {"plants": rng.integers(20, 90, 20)}, block=["block"]))
 
 
 LEAKS = {
     "a difference": lambda y, x: {"before": x, "after": (x + y).round(1)},
     "a ratio": lambda y, x: {"before": x, "after": (x * np.exp(y / 4)).round(2)},
+    "a percent change": lambda y, x: {"before": x, "after": (x * (1 + y / 100)).round(3)},
     "a sum with gaps": lambda y, x: {"before": ["", "", *x[2:]], "after": x + y},
     "another scale": lambda y, x: {"after": np.exp(y / 9).round(4)},
     "a threshold": lambda y, x: {"after": np.where(y > 0, "high", "low")},
@@ -165,13 +138,22 @@ def test_a_strong_covariate_is_no_leak(read):
     assert warnings(read(columns | {"y": (columns["y"] > 2) & (columns["smoker"] == 1)})) == []
 
 
+@pytest.mark.parametrize("n", [24, N])
+@pytest.mark.parametrize("noise", [0.03, 0.003])
+def test_a_baseline_is_no_leak_however_strong_and_even_if_the_arm_does_nothing(read, n, noise):
+    rng = np.random.default_rng(1)
+    before = rng.lognormal(10.8, 0.4, n).round()
+    after = (1.03 * before + noise * before.std() * rng.normal(size=n)).round()
+    assert not warnings(read({"before": before, "arm": np.arange(n) % 2, "y": after}))
+
+
 @pytest.mark.parametrize("drop", [[], ["who"]])
 @pytest.mark.parametrize("label", ["{}", "P{}"])
 def test_people_counted_twice_point_to_cluster(read, label, drop):
     twice = {name: np.repeat(cells[:80], 2) for name, cells in study().items()}
     twice["y"] += np.random.default_rng(1).normal(size=160)
     twice["who"] = [label.format(i // 2) for i in range(160)]
-    assert any("--cluster 'who'" in line for line in warnings(read(twice, drop=drop)))
+    assert any(re.search("--cluster: .*'who'", line) for line in warnings(read(twice, drop=drop)))
     assert not any("'who'" in line for line in warnings(read(twice, cluster="who")))
 
 
@@ -180,7 +162,7 @@ def test_a_column_that_fixes_the_arm_points_to_cluster_and_a_copy_of_it_is_refus
     columns = study() | {"ward": [f"w{i}" for i in ward], "arm": ward % 2}
     for drop in [[], ["ward"]]:
         (said,) = warnings(read(columns, drop=drop))
-        assert "--cluster 'ward'" in said
+        assert "--cluster: 'ward'" in said
     assert warnings(read(columns, cluster="ward")) == []
     restated = study() | {"treated": study()["arm"] == "drug"}
     with pytest.raises(ValueError, match="'treated' restates the arm"):
@@ -260,10 +242,6 @@ def spoil(rng, columns):
     )
 
 
-def effect(d):
-    return OLS1().fit(d.X, t=d.t != d.control, y=d.y).ate(d.X)
-
-
 @pytest.mark.parametrize("seed", range(20))
 def test_recoding_leaves_the_effect_unchanged_or_draws_a_message(read, seed):
     rng, columns = np.random.default_rng(seed), study(seed)
@@ -277,18 +255,3 @@ def test_recoding_leaves_the_effect_unchanged_or_draws_a_message(read, seed):
     except ValueError as refusal:
         said = re.findall("on line|given away", str(refusal))
     assert said
-
-
-def test_check_overlap_refuses_indexes_that_disagree():
-    frame = pd.DataFrame(study()).sample(frac=1, random_state=0)
-    assert check_overlap(frame[["age"]], t=frame["arm"]) == {}
-    with pytest.raises(ValueError, match="indexes of X and t disagree"):
-        check_overlap(frame[["age"]], t=frame["arm"].sort_index())
-
-
-def test_one_wild_cell_does_not_hide_poor_overlap():
-    X = np.random.default_rng(0).normal(size=(600, 2))
-    t = X.sum(1) > 0  # half of the rows are out of each arm's reach, along no single column
-    X[t.argmax(), 0] = 99999
-    with pytest.warns(UserWarning, match="mix of the columns"):
-        assert min(check_overlap(X, t=t).values()) > 0.4

@@ -1,149 +1,144 @@
-"""Questions that a column's look cannot settle, and that are put to the data instead."""
+"""Questions about the columns together, asked once each column has been read.
 
+The answers may stop the command or warn the user. They never change how a column is read, because
+a reading that the outcome had chosen would carry the outcome into the covariates.
+"""
+
+import math
 import re
-from collections.abc import Sequence
 
 import numpy as np
 
 from estimator import Array
-from metaite_lab.reader.cells import Cells, amount
+from metaite_lab.reader.columns import FEW
+from metaite_lab.reader.roles import Roles
 
-_CODE = re.compile(r"-?(9+[678]?|99+\.9+|77+|88+)")  # what surveys write for "unknown"
-
-
-def refuse_codes(cells: Cells, values: Array, real: Sequence[str]) -> None:
-    """Stop at a number such as 99 that stands apart. `values` may go on past the column's own."""
-    levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    codes = [level for level in [*levels[:3], *levels[-3:]] if _CODE.fullmatch(f"{level:.15g}")]
-    rest = np.setdiff1d(levels, codes)
-    vouched = [found[0] for word in cells.own(real) if (found := amount(word, "."))]
-    for code in codes if len(rest) > 1 else []:
-        gap = max(code - rest[-1], rest[0] - code)
-        if counts[levels == code][0] >= 3:  # a heap needs less of a gap
-            apart = gap > min(np.ptp(rest), 3 * np.diff(rest).max())
-        else:
-            apart = gap > max(np.ptp(rest), 9)
-        if code not in vouched and (apart or code < 0 <= rest[0]):
-            both = repr(f"{cells.name}={code:.15g}")
-            cells.refuse(
-                values[: len(cells.table.lines)] == code,
-                f", which stands apart like a code for unknown. If it is one, use --missing {both}"
-                f", or --missing {code:.15g} for all columns. If it is a value, use --real {both}.",
-            )
+_NUMBERING = [["1", "2"], ["2", "3"]]  # the second and third rows, if counted from 0 or from 1
 
 
-def far(values: Array) -> Array:
-    """(n,): whether a value is beyond the middle 90% by ten times their range."""
-    low, high = np.quantile(np.unique(values[~np.isnan(values)]), [0.05, 0.95], method="nearest")
-    return np.abs(values - np.clip(values, low, high)) > 10 * (high - low)
+def count_column(roles: Roles) -> int | None:
+    """The column of counts, if the file looks like a frequency table.
+
+    In such a table no two rows agree on all the other columns, yet most combinations of arm and
+    covariates appear once with each outcome. Rows of individuals would repeat by chance.
+    """
+    table, n = roles.table, len(roles.table.lines)
+    if n * len(table.names) ** 2 > 1_000_000:  # frequency tables are small
+        return None
+    arm, y = (table.column(min(roles.named[flag])) for flag in ("treatment", "outcome"))
+    others = {j: table.column(j) for j in roles.rest | roles.named["block"]}
+    for j, words in others.items():
+        # A column of percentages or of row names, with its many values, is not one of the factors.
+        factors = [x for k, x in others.items() if k != j and len(set(x)) < n / 2]
+        cells = [*zip(arm, *factors, strict=True)]
+        full = len({*zip(cells, y, strict=True)}) == n >= 0.7 * len(set(cells)) * len(set(y))
+        whole = all(re.fullmatch(r"[\d,]+(\.0)?", word) for word in words)
+        if full and whole and len(set(words)) > 1 and words[1:3] not in _NUMBERING:
+            return j
+    return None
 
 
-def _fit_line(X: Array, y: Array) -> tuple[Array, Array, int]:
-    """Least squares: the standardised slopes, the residuals and their degrees of freedom."""
-    Z = (X - X.mean(0)) / (X.std(0) + 1e-100)
-    slopes, _, rank, _ = np.linalg.lstsq(Z, y - y.mean(), rcond=1e-8)
-    return slopes, y - y.mean() - Z @ slopes, len(y) - int(rank) - 1
+def numbers_rows(values: Array) -> bool:
+    """Whether these whole numbers all differ, though so crowded that chance would repeat some."""
+    n = len(values)
+    crowded = np.ptp(values) < max(n, n * n / 20)
+    return crowded and not (values % 1).any() and len(np.unique(values)) == n
 
 
-def _some(n: int, columns: int) -> Array:
-    """As many rows as make a quick fit."""
-    most = 1000 + 1_000_000 // (columns + 1)
-    return np.random.default_rng(0).choice(n, min(n, most), replace=False)
+def some_rows(n: int, columns: int) -> Array:
+    """As many rows as a regression on this many columns can fit quickly, drawn at random."""
+    return np.random.default_rng(0).permutation(n)[: 1000 + 1_000_000 // (columns + 20)]
 
 
-def follows(y: Array, known: Array, extra: Array, share: float = 0.0) -> bool:
-    """Whether extra columns explain over this share of y more than chance: an F test at 0.004."""
-    rows = _some(len(y), known.shape[1] + extra.shape[1])
-    _, before, had = _fit_line(known[rows], y[rows])
-    _, after, left = _fit_line(np.hstack([known[rows], extra[rows]]), y[rows])
-    noise = max(after @ after / max(left, 1), 1e-12 * y.var())
-    by_chance = noise * (had - left + 3 * np.sqrt(2 * (had - left)) + 3)
-    return left > 5 and before @ before - after @ after > by_chance + share * len(rows) * y.var()
+def standardised(*columns: Array) -> Array:
+    """A column of ones, and then these columns or tables, each with mean 0 and variance 1."""
+    data = np.column_stack(columns)
+    return np.c_[np.ones(len(data)), (data - data.mean(0)) / (data.std(0) + 1e-100)]
 
 
-def _dummies(values: Array) -> Array:
-    """A column for each value that has five rows."""
-    levels, counts = np.unique(values, return_counts=True)
-    return values[:, None] == levels[counts >= 5]
+def regress(products: Array, at: Array | slice = slice(-1)) -> tuple[Array, Array, float]:
+    """Least squares of the last column on those `at` some positions, from ZᵀZ, their `products`.
+
+    Returns the slopes, their variances per unit of noise variance, and the residual sum of
+    squares. A tiny ridge penalty lets columns repeat each other, as one-hot columns do.
+    """
+    ridge = 1e-10 * products[0, 0] * np.eye(len(products))
+    inverse = np.linalg.inv((products + ridge)[at][:, at])
+    slopes = inverse @ products[at, -1]
+    return slopes, inverse.diagonal(), products[-1, -1] - slopes @ products[at, -1]
+
+
+def follows(y: Array, known: Array, extra: Array, share: float = 1e-6) -> bool:
+    """Whether the extra columns explain more of y than the known ones do: an F test at 0.004.
+
+    They must also explain `share` of the variance of y, beyond what chance would.
+    """
+    Z = standardised(known, extra, y)
+    k, df = extra.shape[1], len(y) - Z.shape[1]
+    before, after = (regress(Z.T @ Z, slice(end))[2] for end in (-1 - k, -1))
+    return df > 5 and before - after > after / df * (k + 3 * np.sqrt(2 * k) + 3) + share * len(y)
 
 
 def waves(values: Array) -> Array:
-    """(n, 4): a trend and three slow waves along the values' order."""
+    """(n, 4): a trend and three slow waves along the order of the values."""
     ranks = np.searchsorted(np.sort(values), values)
     return np.cos(np.outer(ranks / len(values), np.pi * np.arange(1, 5)))
 
 
-def minding_case(cells: Cells, y: Array) -> Cells:
-    """The column with its letter case if that tells rows apart, as in AA and Aa; or as it is."""
-    exact = Cells(cells.table, cells.j, cells.codes, keep_case=True)
-    if len(exact.words) == len(cells.words) or len(cells.words) > 1000:
-        return cells
-    rows = np.flatnonzero(~np.isnan(y))
-    rows = rows[_some(len(rows), len(exact.words))]
-    apart = follows(y[rows], _dummies(cells.index[rows]), _dummies(exact.index[rows]))
-    return exact if apart or len(cells.words) == 1 else cells
-
-
-def is_serial(values: Array) -> bool:
-    """Whether these whole numbers all differ, though so crowded that chance would repeat some."""
-    n = len(values)
-    crowded = np.ptp(values) < max(n, n * n / 20)
-    return crowded and (values == values.round()).all() and len(np.unique(values)) == n
-
-
 def jumps(values: Array, y: Array) -> bool:
     """Whether y jumps between neighbouring values, as it does between the codes of schools."""
-    rows = _some(len(y), 500)
-    values, y = values[rows], y[rows]
-    smooth = np.column_stack([values, waves(values)])
-    return (values == values.round()).all() and follows(y, smooth, _dummies(values), share=0.05)
+    levels, counts = np.unique(values, return_counts=True)
+    return follows(y, waves(values), values[:, None] == levels[counts >= 5], share=0.05)
 
 
-def giving_away(X: Array, t: Array, y: Array) -> list[int]:
-    """The columns of X that fix y: one by its order, or several by a sum, product or ratio."""
-    if alone := [j for j, x in enumerate(X.T) if _in_step(x, y)]:
-        return alone
-    rows = _some(len(y), X.shape[1])
-    X, t, y = X[rows], t[rows], y[rows]
-    if len(y) < X.shape[1] + 15 or not np.ptp(y):
-        return []
-    logs, log_y = (np.log(v, out=v.copy(), where=(v > 0).all(0)) for v in (X, y))
-    for columns, outcome in [(X, y), (logs, y), (logs, log_y)]:
-        slopes, left, df = _fit_line(columns, outcome)
-        noise = np.sqrt(left @ left / df)
-        spread = np.ptp(np.quantile(outcome, [0.25, 0.75])) or outcome.std()
-        if noise < 0.04 * spread:
-            by_arm = np.abs(np.bincount(t, left)) / np.sqrt(np.maximum(np.bincount(t), 1))
-            if by_arm.max() > 2.5 * noise > 1e-5 * spread:
-                return []  # the columns are strong, but the arms still show beside them
-            return np.flatnonzero(np.abs(slopes) > 0.1 * np.abs(slopes).max()).tolist()
+def giving_away(X: Array, y: Array) -> list[int]:
+    """The columns of X that are a cut of y, or that fix it by a sum, a product or a ratio.
+
+    "Fix" means that a regression leaves no more than the rounding of the file's numbers. A
+    baseline measurement leaves real noise, however well it predicts, so it is not among them.
+    """
+    df = len(y) - X.shape[1] - 1
+    if cuts := [j for j, x in enumerate(X.T) if len(y) > 15 and _in_step(x, y)]:
+        return cuts
+    # Products are sums of logarithms. A relative change is a ratio, once 1 or 100% is added to it.
+    for shift, in_logs in [(0, False), (0, True), (1, True), (100, True)] * (df > 12):
+        data = np.c_[X, y + shift]
+        steps = [*(_rounding(x, 100) for x in X.T), _rounding(y, FEW)]
+        logged = in_logs & (data > 0).all(0)
+        # Rounding to a step adds a variance of step²/12. A logarithm divides the step by the value.
+        rounding = np.mean((steps / np.where(logged, data, 1)) ** 2, axis=0) / 12
+        Z = standardised(np.log(data, out=data, where=logged))
+        slopes, _, squares = regress(Z.T @ Z)
+        allowed = np.r_[slopes[1:], 1] ** 2 @ (rounding / (data.var(0) + 1e-100)) + 1e-8
+        if squares / df < 2 * allowed:
+            return np.flatnonzero(np.abs(slopes[1:]) > 0.1 * np.abs(slopes).max()).tolist()
     return []
 
 
+def _rounding(values: Array, few: int) -> float:
+    """The step to which values were rounded. Those that span few steps are counts, and exact."""
+    gaps = np.diff(np.unique(values)).round(6)  # all are multiples of the step
+    step = np.diff(np.unique([0.0, *gaps])).min(initial=np.inf)
+    return step if np.ptp(values) > few * step else 0.0
+
+
 def _in_step(x: Array, y: Array) -> bool:
-    """Whether one is a cut or a rescaling of the other: they order no two rows differently."""
-    x = x * np.sign(np.dot(x - x.mean(), y - y.mean()))
-    for n in (500, len(y)):  # a quick look settles it for most columns
-        if (np.diff(y[np.lexsort((y[:n], x[:n]))]) < 0).any():
-            return False
-    rare = min(np.sum(v != np.median(v)) for v in (x, y))
-    if rare < 3 or rare * (1 + np.log(n / rare)) < 14:  # chance could put so few rows in order
+    """Whether one is a cut or a rescaling of the other: a function of it that keeps its order."""
+    x = x * np.sign((x - x.mean()) @ y)
+    if np.diff(y[np.lexsort((y, x))]).min() < 0 or not x.any():
         return False
+    in_x, in_y, pairs = (len(np.unique(v)) for v in (x, y, x + 1j * y))
     low, high = y[x == x.min()], y[x > x.min()]
-    most = np.sort(max(low, high, key=len))
-    if len(np.unique(x)) == 2 and 0 < most.std() + np.diff(most).max() < high.min() - low.max():
-        return False  # two kinds of row, far apart: a cut would leave no gap
-    # Ties agree with any order, so count the pairs of rows that differ: in x, in y, in either.
-    in_x, in_y, in_either = (
-        n * n - np.sum(np.unique(v, return_counts=True)[1] ** 2) for v in (x, y, x + 1j * y)
-    )
-    return bool(in_x + in_y - in_either > 0.99 * min(in_x, in_y) > 0)
+    if in_x == 2 and in_y > FEW and 0 < max(low, high, key=len).std() < high.min() - low.max():
+        return False  # these are two kinds of row, far apart: a cut would leave no gap
+    # Chance can put a few rows in order, and a strong baseline can order a few dozen.
+    rare = min(np.sum(v != np.median(v)) for v in (x, y))
+    beyond_chance = math.comb(len(y), min(rare, 9)) > (1e5 if min(in_x, in_y) <= FEW else 1e9)
+    return beyond_chance and pairs <= 1.05 * max(in_x, in_y)
 
 
 def fixes_arm(values: Array, t: Array) -> bool:
     """Whether each arm has several values to itself, which repeat more than chance allows."""
-    rows = _some(len(t), 20)
-    values, t = values[rows], t[rows]
     levels, first, level = np.unique(values, return_index=True, return_inverse=True)
     chance = (np.bincount(t).max() / len(t)) ** (len(t) - len(levels))
     return chance < 1e-4 and (t == t[first][level]).all() and np.bincount(t[first])[t].min() > 1

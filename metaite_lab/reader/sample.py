@@ -1,24 +1,18 @@
 """A file, taken through the reader's steps to X, t and y."""
 
+import re
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
 
 from estimator import Array, fixed_by_arm
-from metaite_lab.reader import doubts
-from metaite_lab.reader.cells import Cells, answers
-from metaite_lab.reader.columns import (
-    Column,
-    Numbers,
-    decimal_marks,
-    read_as_fitted,
-    read_categories,
-    read_if_numbers,
-)
-from metaite_lab.reader.notes import describe, listed
-from metaite_lab.reader.roles import Options, Roles, Trial, read_trial
-from metaite_lab.reader.table import MAX_CELLS, MAX_COLUMNS, Table, read_table
+from metaite_lab.reader import columns, doubts
+from metaite_lab.reader.cells import Cells, are_answers
+from metaite_lab.reader.columns import Categories, Column, Numbers
+from metaite_lab.reader.roles import Options, Roles, Study, find_arm, read_study
+from metaite_lab.reader.table import MAX_CELLS, MAX_COLUMNS, Table, listed, read_table
 
 
 class Rows(NamedTuple):
@@ -31,33 +25,36 @@ class Rows(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """The rows that have an arm and an outcome, ready for `fit(X, t=t, y=y)`."""
+    """The people who have an arm and an outcome, ready for `fit(X, t=t, y=y)`."""
 
     X: Array
     t: Array
     y: Array
-    blanks: dict[str, Array]
     clusters: Array | None
-    blocks: dict[str, Array]  # each row's block, counted from 0, in each column of --block
-    randomized: bool  # by --randomized or by --block
+    blanks: dict[str, Array]
+    blocks: dict[str, Array]  # a code for each row's block, in each column of --block
     groups: dict[str, Array]  # each row's label in each column of --by
+    randomized: bool  # by --randomized or by --block
     arms: list[str]
     control: str
     outcome: str
     columns: list[str]  # the name of each column of X
     sources: list[str]  # and of the file's column that it came from
-    rows: Rows  # to write effects for: the file's own, or those of --predict
+    rows: Rows  # the rows to write effects for: the file's own, or those of --predict
     notes: list[str]  # what was made of the file
 
     def only(self, rows: Array) -> "Sample":
+        def part(arrays: dict[str, Array]) -> dict[str, Array]:
+            return {name: values[rows] for name, values in arrays.items()}
+
         return self._replace(
             X=self.X[rows],
             t=self.t[rows],
             y=self.y[rows],
-            blanks={name: blank[rows] for name, blank in self.blanks.items()},
             clusters=None if self.clusters is None else self.clusters[rows],
-            blocks={name: codes[rows] for name, codes in self.blocks.items()},
-            groups={name: labels[rows] for name, labels in self.groups.items()},
+            blanks=part(self.blanks),
+            blocks=part(self.blocks),
+            groups=part(self.groups),
         )
 
 
@@ -65,134 +62,162 @@ def read_sample(path: Path, options: Options) -> Sample:
     """Read a file for a fit, or raise a ValueError that names the cause."""
     table = read_table(path, [options.treatment, options.outcome], options.encoding)
     roles = Roles(table, options)
-    trial = read_trial(roles)
-    covariates, left_out = _covariates(roles, trial)
-    own = _rows(table, covariates, covariates, roles.marks | {trial.outcome.mark})
-    X = own.X if trial.kept.all() else own.X[trial.kept]
-    sources = [column.name for column in covariates for _ in column.names_in_x()]
-    blanks = {name: blank[trial.kept] for name, blank in own.blanks.items()}
-    _refuse_leaks(
-        X, ~np.any([*blanks.values()], axis=0), sources, trial, chosen=bool(options.covariates)
-    )
-    groups = {}
-    for cells in (Cells(table, j, options.missing) for j in sorted(roles.named["by"])):
-        by = read_categories(cells) if answers(cells.present) else _column(cells, roles, trial)
-        groups[cells.name] = by.groups()[trial.kept]
-    return Sample(
-        X=X,
-        t=np.array(trial.arms.labels, dtype=object)[trial.arms.values],
-        y=trial.y,
-        blanks=blanks,
-        clusters=None if options.cluster is None else roles.cells("cluster").index[trial.kept],
-        blocks=trial.blocks,
-        randomized=roles.randomized,
-        groups=groups,
-        arms=trial.arms.labels,
-        control=trial.control,
-        outcome=trial.outcome.name,
-        columns=[name for column in covariates for name in column.names_in_x()],
-        sources=sources,
-        rows=_new_rows(options.predict, roles, trial, covariates) if options.predict else own,
-        notes=[*describe(roles, trial, covariates, left_out)],
-    )
+    study = read_study(roles)
+    people, arms, outcome = study.people, study.arms, study.outcome
+    control = find_arm(arms.labels, options.control or arms.labels[0])
 
-
-def _column(cells: Cells, roles: Roles, trial: Trial) -> Column:
-    if cells.j in roles.named["categorical"] or not (column := read_if_numbers(cells, roles.marks)):
-        return read_categories(doubts.minding_case(cells, trial.outcome.values))
-    doubts.refuse_codes(cells, column.values, roles.options.real)
-    return column
-
-
-def _covariates(roles: Roles, trial: Trial) -> tuple[list[Column], dict[str, str]]:
-    """The covariates; and the other columns, each with its reason unless the user gave it."""
-    columns = []
-    serials = []
-    left_out = {}
-    for j in sorted(roles.used):
-        column = _column(Cells(roles.table, j, roles.options.missing), roles, trial)
+    # First each column is read alone.
+    fitted, serials, groups = [], [], {}
+    left_out = [table.names[j] for j in sorted(roles.rest - roles.used)]
+    for cells in map(roles.cells, sorted(roles.used | roles.named["by"])):
+        by = cells.j in roles.named["by"]
+        if by and are_answers(cells.present):  # "yes" and "no" name groups better than 1 and 0
+            column: Column = columns.read_categories(cells)
+        else:
+            column = columns.read_column(cells, roles.marks, options.real)
+        if by:
+            groups[cells.name] = column._replace(values=column.values[people]).groups()
         if np.ptp(column.values) == 0:
-            left_out[column.name] = " (one value)"
-        elif j not in roles.asked_for | roles.named["by"] and doubts.is_serial(column.values):
+            left_out.append(f"{cells.name} (one value)")
+        elif cells.j not in roles.mentioned and doubts.numbers_rows(column.values):
+            left_out.append(f"{cells.name} (it only numbers the rows)")
             serials.append(column)
-        else:
-            columns.append(column)
-    for column in serials:  # an identifier, or time: that matters only if the outcome follows it
-        t = trial.arms.values
-        order = column.values[trial.kept]
-        X = _as_x(len(trial.kept), columns, columns)[trial.kept]
-        if roles.randomized or not doubts.follows(
-            trial.y, np.hstack([X, trial.arms.in_x(t)]), doubts.waves(order)
-        ):
-            left_out[column.name] = " (it only numbers the rows)"
-        elif np.count_nonzero(np.diff(t[np.argsort(order)])) < len(trial.arms.labels):
-            raise ValueError(
-                f"The arms come one after another along {column.name!r}, and the outcome drifts "
-                "along it too. If it only numbers a sorted file, leave it out with --drop. If it "
-                "is time, which may explain the difference, name it in --covariates."
-            )
-        else:
-            columns.append(column)
-    return columns, left_out | {roles.table.names[j]: "" for j in sorted(roles.rest - roles.used)}
+        elif cells.j in roles.used:
+            fitted.append(column)
+    sources = [column.name for column in fitted for _ in column.encode(column.values[:0])]
+    if len(sources) > min(MAX_COLUMNS, MAX_CELLS / max(len(people), len(table.lines))):
+        raise ValueError(
+            f"One-hot encoding gives {len(sources):,} columns. The limits are {MAX_COLUMNS:,} "
+            f"columns and {MAX_CELLS:,} cells. Choose some with --covariates, or try --drop "
+            f"{mode(sources)!r}."
+        )
+    rows = _rows(table, fitted, fitted, roles.marks)
+    sample = Sample(
+        X=rows.X,
+        t=np.array(arms.labels, dtype=object)[arms.values],
+        y=outcome.values,
+        clusters=study.clusters,
+        blanks=rows.blanks,
+        blocks=study.blocks,
+        groups={},
+        randomized=roles.randomized,
+        arms=arms.labels,
+        control=control,
+        outcome=outcome.name,
+        columns=[name for column in fitted for name in column.encode(column.values[:0])],
+        sources=sources,
+        rows=_new_rows(options.predict, roles, fitted) if options.predict else rows,
+        notes=[],
+    )
+    if not np.array_equal(people, range(len(rows.X))):
+        sample = sample.only(people)
+
+    # Only now are the columns looked at together.
+    _stop_and_ask(roles, study, sample, serials)
+    sizes = map("{!r} has {:,} rows".format, arms.labels, np.bincount(arms.values[people]))
+    lists = {
+        "Blocks": [f"{name} ({len(set(codes)):,})" for name, codes in study.blocks.items()],
+        "Covariates": [f"{column.name} ({column})" for column in fitted] or ["none"],
+        "Left out": left_out,
+    } | _signs(roles, study, fitted)
+    notes = [
+        f"Read {len(table.lines):,} rows from {path.name}.",
+        f"Outcome: {sample.outcome!r}, {outcome._replace(values=sample.y)}.",
+        f"Arms: {listed(sizes, 6)}. The control is {control!r} (see --control).",
+        *(f"{title}: {listed(items)}." for title, items in lists.items() if items),
+        *map("Warning: {}".format, roles.warnings),
+    ]
+    return sample._replace(groups=groups, notes=notes)
 
 
-def _refuse_leaks(X: Array, complete: Array, names: list[str], trial: Trial, chosen: bool) -> None:
-    """A copy of the arm or of the outcome would leave the arms nothing to explain."""
-    t = trial.arms.values
-    for name, fixed in zip(names, fixed_by_arm(X, t), strict=True):
+def _stop_and_ask(roles: Roles, study: Study, sample: Sample, serials: list[Column]) -> None:
+    """Stop where only the user can know what a column is. If the user has said, only warn."""
+
+    def ask(answered: object, question: str) -> None:
+        if not answered:
+            raise ValueError(question)
+        roles.warnings.append(question)
+
+    if not roles.options.count and (j := doubts.count_column(roles)) is not None:
+        name = repr(roles.table.names[j])
+        ask(
+            j in roles.mentioned,
+            f"This looks like a frequency table. If {name} says how many people each row stands "
+            f"for, use --count {name}. If a row is one person, name it in --covariates or --drop.",
+        )
+    t = study.arms.values[study.people]
+    for name, fixed in zip(sample.sources, fixed_by_arm(sample.X, t), strict=True):
         if fixed:
             raise ValueError(f"Column {name!r} restates the arm. Leave it out with --drop.")
-    leaks = doubts.giving_away(X, t, trial.y)
-    if not leaks and 0 < complete.mean() < 1:  # a filled value spoils an exact relation
-        leaks = doubts.giving_away(X[complete], t[complete], trial.y[complete])
-    if leaks:
-        named = listed(dict.fromkeys(repr(names[j]) for j in leaks))
-        said = f"The outcome is given away by {named}."
-        if not chosen:
+
+    rows = doubts.some_rows(*sample.X.shape)
+    X, y = sample.X[rows], sample.y[rows]
+    for column in [] if sample.randomized else serials:  # nothing can confound a trial
+        known = np.c_[X, t[rows, None] == np.unique(t)]
+        if doubts.follows(y, known, doubts.waves(column.values[study.people[rows]])):
             raise ValueError(
-                f"{said} Use --drop for all that was measured after treatment. To keep what was "
-                "known before it, name your columns with --covariates."
+                f"Column {column.name!r} numbers the rows, and the outcome follows it. If the rows "
+                "were sorted and then numbered, leave it out with --drop. If it is a time, such "
+                "as the day, it may be a confounder: name it in --covariates with the others."
             )
-        trial.warnings.append(f"{said} If that was measured after treatment, leave it out.")
-
-
-def _new_rows(path: Path, roles: Roles, trial: Trial, fitted: list[Column]) -> Rows:
-    """Another file's rows, with its columns matched by name."""
-    table = read_table(path, [column.name for column in fitted], roles.options.encoding)
-    numeric = [table.find(column.name)[0] for column in fitted if isinstance(column, Numbers)]
-    saved_alike = table.delimiter == roles.table.delimiter
-    marks = decimal_marks(table, numeric) or (roles.marks if saved_alike else set())
-    columns = []
-    gaps = []
-    for known in fitted:
-        cells = Cells(table, table.find(known.name)[0], roles.options.missing)
-        column, filled = read_as_fitted(cells, marks, known)
-        if isinstance(column, Numbers):
-            doubts.refuse_codes(cells, np.r_[column.values, known.values], roles.options.real)
-        columns.append(column)
-        gaps += [f"{filled.sum():,} in {known.name!r}"] if filled.any() else []
-    if gaps:
-        trial.warnings.append(f"Usual values fill the blanks of {path.name}: {listed(gaps)}.")
-    return _rows(table, columns, fitted, marks)
-
-
-def _rows(table: Table, columns: list[Column], fitted: list[Column], marks: set[str]) -> Rows:
-    n = len(table.lines)
-    blanks = {known.name: column.blank() for column, known in zip(columns, fitted, strict=True)}
-    marks = marks | {column.mark for column in columns if isinstance(column, Numbers)}
-    marks |= decimal_marks(table, [j for j, top in enumerate(table.blocks[0]) if "," in top])
-    return Rows(table, _as_x(n, columns, fitted), blanks, "," in marks)
-
-
-def _as_x(n: int, columns: list[Column], fitted: list[Column]) -> Array:
-    """(n, p). The fitted columns, which may be these same ones, say what fills a gap."""
-    widths = [len(column.names_in_x()) for column in fitted]
-    p = sum(widths)
-    if p > MAX_COLUMNS or n * p > MAX_CELLS:
-        raise ValueError(
-            f"With one for each category and for missing values, there are {p:,} columns in {n:,} "
-            f"rows. The limits are {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Choose some "
-            f"with --covariates, or try --drop {fitted[np.argmax(widths)].name!r}."
+    # A filled-in value spoils an exact relation, so the complete rows get a look of their own.
+    blank = np.any([y != y, *(blank[rows] for blank in sample.blanks.values())], axis=0)
+    leaks = doubts.giving_away(X, y)
+    if leaks := leaks or (blank.any() and doubts.giving_away(X[~blank], y[~blank])):
+        named = listed(repr(sample.sources[j]) for j in leaks)
+        ask(
+            roles.options.covariates,
+            f"The outcome is given away by {named}. Use --drop for whatever was measured after "
+            "treatment, and --count for a number of people. To keep what was known before "
+            "treatment, name your columns with --covariates.",
         )
-    parts = [known.in_x(column.values) for column, known in zip(columns, fitted, strict=True)]
-    return np.hstack([np.empty((n, 0)), *parts])
+
+
+def _signs(roles: Roles, study: Study, fitted: list[Column]) -> dict[str, list[str]]:
+    """Warnings that the user may have meant something else, each with the columns concerned."""
+    some = study.people[doubts.some_rows(len(study.people), 500)]
+    t, y = study.arms.values[study.people], study.outcome.values[some]
+    numbers = [c for c in fitted if isinstance(c, Numbers) and not roles.randomized]
+    texts = [c for c in fitted if isinstance(c, Categories) and c.blank().any()]
+    unused = map(roles.cells, sorted(roles.rest - roles.used))
+    every = {c.name: c.index for c in unused} | {c.name: c.values for c in fitted}
+    every = {} if roles.options.cluster else every
+    return {
+        "Warning: These count as missing. If one is a real category, use --categorical": [
+            f"{label!r} in {c.name!r}" for c in texts for label in c.labels[: c.gaps] if label
+        ],
+        "Warning: If these numbers are codes, and not quantities, use --categorical": [
+            repr(c.name) for c in numbers if doubts.jumps(c.values[some], y)
+        ],
+        "Warning: Each value of these has one arm. For people or places, use --cluster": [
+            repr(c) for c, x in every.items() if doubts.fixes_arm(x[study.people], t)
+        ],
+    }
+
+
+def _new_rows(path: Path, roles: Roles, fitted: list[Column]) -> Rows:
+    """The rows of the --predict file, with its columns matched by name."""
+    options = roles.options
+    table = read_table(path, [column.name for column in fitted], options.encoding)
+    places = [table.find(column.name)[0] for column in fitted]
+    saved_alike = table.delimiter == roles.table.delimiter
+    marks = columns.decimal_marks(table, places) or (roles.marks if saved_alike else set())
+    new = []
+    for j, known in zip(places, fitted, strict=True):
+        cells = Cells(table, j, options.missing)
+        new.append(columns.read_as_fitted(cells, marks, known, options.real))
+        if any(map(cells.no_label, cells.words)) and not known.blank().any():
+            roles.warnings.append(f"A usual value fills the blanks of {known.name!r} in {path}.")
+    return _rows(table, new, fitted, marks)
+
+
+def _rows(table: Table, own: list[Column], fitted: list[Column], marks: set[str]) -> Rows:
+    """Encode a file's columns. The `fitted` ones give the categories, and the medians for gaps."""
+    parts = [np.empty((len(table.lines), 0))]
+    blanks = {}
+    for column, known in zip(own, fitted, strict=True):
+        parts += known.encode(column.values).values()
+        blanks[known.name] = column.blank()
+    # Results get decimal commas if the file shows them, or hints at them and shows no points.
+    hint = not marks and table.delimiter != "," and re.search(r"\d,\d", "".join(table.blocks[0]))
+    return Rows(table, np.column_stack(parts), blanks, "," in marks or bool(hint))

@@ -11,6 +11,7 @@ MAX_BYTES = 500_000_000
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 1000
 MAX_CELLS = 30_000_000
+MAX_CHARACTERS = 1_000_000  # in one line, and in one cell
 
 
 def tidy(text: str) -> str:
@@ -20,6 +21,12 @@ def tidy(text: str) -> str:
 def normal(text: str) -> str:
     """The form in which names and labels are compared: letter case and stray spaces are ignored."""
     return tidy(text).casefold()
+
+
+def listed(items: Iterable[str], most: int = 12) -> str:
+    """Items for a message, without repeats, and cut short if there are many."""
+    shown = list(dict.fromkeys(items))
+    return ", ".join(shown[:most]) + f" and {len(shown) - most:,} more" * (len(shown) > most)
 
 
 class Table(NamedTuple):
@@ -37,14 +44,11 @@ class Table(NamedTuple):
         both = enumerate(zip(self.header, self.names, strict=True))
         if found := [j for j, spellings in both if normal(name) in map(normal, spellings)]:
             return found
-        shown = ", ".join(map(repr, self.names[:40])) + (", ..." if len(self.names) > 40 else "")
-        raise ValueError(f"{self.path} has no column {name!r}. Its columns are {shown}.")
+        names = listed(map(repr, self.names), 40)
+        raise ValueError(f"{self.path} has no column {name!r}. Its columns are {names}.")
 
-    def column(self, j: int) -> list[str]:
-        return "\0".join(block[j] for block in self.blocks).split("\0")
-
-    def words(self, j: int, form: Callable[[str], str] = normal) -> list[str]:
-        """The column's cells, each `normal` or `tidy`. All at once is far quicker than each."""
+    def column(self, j: int, form: Callable[[str], str] = normal) -> list[str]:
+        """A column's cells in a given form. Converting all at once is far quicker than each."""
         text = form("\0".join(block[j] for block in self.blocks))
         return text.replace(" \0", "\0").replace("\0 ", "\0").split("\0")
 
@@ -97,9 +101,14 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
         raise ValueError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB.")
     try:
         with path.open(encoding=encoding, newline="") as file:
-            for line in file:
+            while line := file.readline(MAX_CHARACTERS + 1):
                 if "\0" in line:
                     raise UnicodeError
+                if len(line) > MAX_CHARACTERS:
+                    raise ValueError(
+                        f"{path} has a line of over {MAX_CHARACTERS:,} characters, which is the "
+                        f"limit for a line and for a cell. It begins {line[:40]!r}."
+                    )
                 yield line.removeprefix("\ufeff")
     except LookupError:
         raise ValueError(f"--encoding {encoding!r} is not a known text encoding.") from None
@@ -111,7 +120,8 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
 
 
 def _split(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
-    csv.field_size_limit(MAX_BYTES)  # or a long note would be refused
+    # The search for the header is not strict: it tries wrong delimiters, which make long cells.
+    csv.field_size_limit(MAX_CHARACTERS if strict else MAX_BYTES)
     if delimiter == " ":
         lines = (line.strip() + "\n" for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
