@@ -61,7 +61,7 @@ def finds_effect(sample: Sample, rows: Array) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=300)
+    parser.add_argument("--repeats", type=int, default=200)
     repeats = parser.parse_args().repeats
     print("| blanks | false findings, filled in | with the rule | runs that set rows aside |")
     print("| --- | --- | --- | --- |")
