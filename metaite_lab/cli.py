@@ -45,25 +45,29 @@ def _parser() -> argparse.ArgumentParser:
     add = command("estimate", "estimate.command", "estimate and check effects in your own file")
     add("file", type=Path, metavar="FILE", help="a table of text, such as a CSV, with a header")
     add("--treatment", required=True, metavar="COLUMN", help="the arm that each row received")
-    add("--outcome", required=True, metavar="COLUMN", help="numbers, or two words, as yes and no")
+    add("--outcome", required=True, metavar="COLUMN", help="numbers, or two words such as yes/no")
     add("--out", required=True, **out)
     columns: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
-    add("--drop", **columns, help="identifiers, and all that was measured after treatment")
+    add("--drop", **columns, help="leave out identifiers, and what was measured after treatment")
     add("--covariates", **columns, help="use only these columns (default: all that are left)")
-    add("--categorical", **columns, help="read these as categories, even if they look like numbers")
+    add(
+        "--categorical",
+        **columns,
+        help="read these literally as categories, with their case and NA",
+    )
     codes: dict[str, Any] = columns | {"metavar": "CODE"}
-    add("--missing", **codes, help="codes for unknown, as -999, or age=99 for one column")
-    add("--real", **codes, help="values that only look like such codes")
-    add("--skip-incomplete", action="store_true", help="skip rows with no arm, outcome or cluster")
+    add("--missing", **codes, help="missing-value codes, such as -999, or age=99 for one column")
+    add("--real", **codes, help="real values that only look like missing-value codes")
+    add("--skip-incomplete", action="store_true", help="skip rows that lack an arm or outcome")
     add("--by", **columns, help="give the average effect in each group of these columns")
-    add("--cluster", metavar="COLUMN", help="rows that share its value are not independent")
+    add("--cluster", metavar="COLUMN", help="groups of dependent rows, such as clinics")
     add("--randomized", action="store_true", help="the arms were assigned at random")
     add("--block", **columns, help="arms were randomised within these blocks, such as pairs")
-    add("--count", metavar="COLUMN", help="how many people each row stands for")
+    add("--count", metavar="COLUMN", help="in a frequency table, the people in each row")
     add("--control", metavar="ARM", help="the arm to compare with (default: the first, sorted)")
-    add("--good", metavar="WORD", help="of an outcome's two words, the one to aim for")
+    add("--good", metavar="WORD", help="which of an outcome's two words is the good one")
     add("--minimize", action="store_true", help="recommend the arm with the lowest outcome")
-    add("--model", default="MetaGP", metavar="NAME", help="default: MetaGP, with row intervals")
+    add("--model", default="MetaGP", metavar="NAME", help="default: MetaGP; OLS2 is quicker")
     add("--predict", type=Path, metavar="FILE", help="write effects for this file's rows instead")
     add("--encoding", default="utf-8", metavar="NAME", help="such as cp1252 or utf-16")
     add("--seed", **seed)
@@ -81,14 +85,14 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Bad input ends in one plain message and the exit status 1."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # an old console may lack √ or a user's letters
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an old console cannot show every character
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     options = vars(_parser().parse_args(argv))
-    # The matrices are small, so more threads gain little, and they would fight with --jobs.
+    # The matrices are small, so more threads gain little, and would compete with --jobs.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(name, "1")
     try:
-        run = pkgutil.resolve_name(options.pop("run"))  # only now: numpy reads those as it loads
+        run = pkgutil.resolve_name(options.pop("run"))  # numpy loads now, and reads those limits
         run(**options)
     except MemoryError:
         print("metaite: out of memory. Try fewer rows or columns.", file=sys.stderr)

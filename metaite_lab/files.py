@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 _DAY = 86_400  # seconds
-# A sign, then one number with its currency or unit: no operator, bracket or name of a cell.
+# A signed number with its currency or unit. It has no operator, bracket or cell name to run.
 _AMOUNT = re.compile(
     r"[+-]+|[+-][$\xa0-\u2fff ]*[.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?[A-Za-z%$/ \xa0-\u2fff]{0,30}"
 )
@@ -21,7 +21,7 @@ _AMOUNT = re.compile(
 
 @contextmanager
 def whole(path: Path) -> Iterator[Path]:
-    """A scratch file beside `path`, which takes its place only if the block ends well."""
+    """A scratch file beside `path`, which replaces it only if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # A killed process leaves its scratch file behind. A recent one may still be in use.
     for other in path.parent.glob(f".writing-{'?' * 12}-{glob.escape(path.name)}"):

@@ -77,6 +77,8 @@ REFUSED = {
     "'age' has 'forty' on line 7": text(edited(7, "age", "forty")),
     "'age' has 'inf' on line 9": "title\n\n" + text(edited(7, "age", "inf")),
     "'age' has '8.988e307' on line 7": text(edited(7, "age", "8.988e307")),
+    "'age' has '99999": text(edited(7, "age", "9" * 400)),
+    "'dose' has '5.-' on line 4": text(edited(4, "dose", "5.-")),
     "'result' has 'lost' on line 3": text(edited(3, "result", "lost")),
     "'result' has 'NA' on line 3": text(edited(3, "result", "NA")),
     "'arm' has '' on line 4": text(edited(4, "arm", "")),
@@ -299,7 +301,14 @@ def test_every_sheet_is_its_own_category(read, cells):
 
 @pytest.mark.parametrize(
     "labels",
-    [["0", "$10", "10%"], ["2", "10"], ["$5", "£5", "€5"], ["+", "-"], ["drug", "none"]],
+    [
+        ["0", "$10", "10%"],
+        ["2", "10"],
+        ["$5", "£5", "€5"],
+        ["+", "-"],
+        ["-", "0"],
+        ["drug", "none"],
+    ],
 )
 def test_different_labels_are_different_arms_in_their_order(read, labels):
     d = read(with_arms(labels[::-1]), control=labels[-1])
@@ -318,7 +327,7 @@ def test_spellings_of_one_number_are_one_arm_and_the_report_says_so(read):
 @pytest.mark.parametrize(
     "low, high, good, y",
     [("F", "T", None, [0, 1]), ("", "x", None, [0, 1]), ("1", "2", None, [1, 2])]
-    + [("no", "yes", "No", [1, 0]), ("1", "2", "1", [1, 0])],
+    + [("no", "yes", "No", [1, 0]), ("1", "2", "1", [1, 0]), ("0e+00", "1e+00", None, [0, 1])],
 )
 def test_an_outcome_of_two_values_needs_no_flag_but_heeds_one(read, low, high, good, y):
     d = read("x,arm,result\n" + f"1,a,{low}\n2,a,{high}\n3,b,{low}\n4,b,{high}\n", good=good)
@@ -347,7 +356,7 @@ def test_a_column_that_the_file_is_sorted_by_stays(read):
 def test_a_row_with_no_cluster_can_be_skipped(read):
     d = read(text(added("ward", ["", "a", "b", "a"] * 10)), cluster="ward", skip_incomplete=True)
     assert d.clusters.tolist() == [1, 2, 1] * 10 and len(d.X) == len(d.y) == 30
-    assert "incomplete rows: 10 in arm 'control'." in describe(d)
+    assert "10 incomplete rows, 10 in arm 'control'." in describe(d)
 
 
 def test_the_flags_choose_the_covariates(read):
@@ -364,7 +373,7 @@ def test_incomplete_rows_are_counted_by_arm_and_keep_their_place(read):
     rows = people()
     rows[1][4], rows[3][4], rows[4][2] = "", "NA", ""
     d = read(text(rows), skip_incomplete=True, by=["home town"], cluster="dose")
-    assert "incomplete rows: 1 in arm '', 2 in arm 'control'." in describe(d)
+    assert "3 incomplete rows, 1 in arm '(blank)', 2 in arm 'control'." in describe(d)
     assert d.y.tolist() == [float(row[4]) for row in [rows[2], *rows[5:]]]
     assert len(d.X) == len(d.t) == len(d.clusters) == len(d.groups["home town"]) == 37
     assert [*map(list, d.rows.table.rows())] == rows[1:] and (d.rows.X[4:] == d.X[1:]).all()

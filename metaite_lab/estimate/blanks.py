@@ -42,17 +42,17 @@ def confounding_blanks(sample: Sample) -> list[str]:
         left = np.flatnonzero(~np.isin(sources, lost))
         where_known, df = products - Z[blank].T @ Z[blank], np.sum(~blank) - len(sources)
         full, full_scale, full_squares = regress(where_known)
-        short, scale, squares = regress(where_known, left)
+        short, short_scale, short_squares = regress(where_known, left)
         shift = np.abs(short[arms] - full[arms])
         # The shift is the column's slope times its imbalance between the arms. Both are
         # estimates, so each adds a term to its variance, as in Sobel's test of a product.
-        noise = full_squares * (full_scale[arms] - scale[arms]) + scale[arms] * (
-            squares - full_squares
-        )
-        # The threshold gives a test at about 1%, for all the arms together.
+        noise = full_squares * (full_scale[arms] - short_scale[arms])
+        noise += short_scale[arms] * (short_squares - full_squares)
+        # This threshold gives a test at about 1%, for all the arms together.
         real = shift**2 * df > (6 + 2 * np.log(len(treated))) * np.abs(noise)
         if real.any():
-            error = np.sqrt(scale[arms] * squares / df * np.mean(~blank))  # had all rows been known
+            # The standard error shrinks to this when the blank rows are counted too.
+            error = np.sqrt(full_scale[arms] * full_squares / df * np.mean(~blank))
             bias[name] = np.max(real * shift * blank.mean() / error)
 
     # Biases add up, so the confounders share one allowance of half a standard error.

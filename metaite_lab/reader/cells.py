@@ -35,14 +35,14 @@ _AMOUNT = {
     mark: re.compile(
         rf"""(?P<sign>[-+]?) \s? (?P<before>{_BEFORE}|) \s? (?P<late_sign>[-+]?) \s?
         (?P<whole>[1-9]\d{{0,2}}([{group} '’]\d{{2,3}})*[{group} '’]\d{{3}} | \d+ | (?=[{mark}]\d))
-        ([{mark}](?P<fraction>\d*) (?P<last_sign>-?))? (?P<power>e[+-]?\d+)? \s?
+        ([{mark}](?P<fraction>\d*) (?P<last_sign>(?<=\d)-)?)? (?P<power>e[+-]?\d+)? \s?
         (?P<after>(([^\W\d_]|[{_SIGNS}%‰°/])\D{{0,15}}[23]?)?)""",
         re.VERBOSE,
     )
     for mark, group in (".,", ",.")
 }
 _BRACKETS = re.compile(r"^([^\d(]*)\((.*\d[^()]*)\)([^()]*)$")  # an accountant's minus
-_DASH = re.compile(rf"^([{_SIGNS}]?) ?-(?= ?[{_SIGNS}]?$)")  # and an accountant's zero, "$ -"
+_DASH = re.compile(rf"(?<=^[{_SIGNS}]) ?-$|^-(?= ?[{_SIGNS}]$)")  # and zero, as in "$ -"
 
 
 def are_answers(words: Collection[str]) -> bool:
@@ -52,11 +52,11 @@ def are_answers(words: Collection[str]) -> bool:
 
 def amount(word: str, mark: str = ".") -> tuple[float, str] | None:
     """The value and the unit of a word such as "-3.5", "($1,200)" or "48 kg"."""
-    if len(word) > 99:
+    if len(word) > 99:  # no number is this long, and the patterns would be slow
         return None
     if word.removeprefix("-").replace(mark, "", 1).isdecimal():
         return float(word.replace(",", ".")), ""  # most cells are this plain, and this is quicker
-    word = _BRACKETS.sub(r"-\1\2\3", _DASH.sub(r"\g<1>0", word.replace("−", "-")))
+    word = _BRACKETS.sub(r"-\1\2\3", _DASH.sub("0", word.replace("−", "-")))
     if not (found := _AMOUNT[mark].fullmatch(word)):
         return None
     part = found.groupdict("")

@@ -92,7 +92,7 @@ def _numbers(cells: Cells, marks: set[str]) -> Numbers | None:
     """The column as numbers, or None if it holds categories."""
     typed = cells.table.column(cells.j, str)
     plain = re.fullmatch(r"[-\d. ]*" if "." in marks else r"[-\d ]*", " ".join(typed))
-    if plain and not cells.missing:
+    if plain and not cells.missing and max(map(len, typed)) < 100:
         with suppress(ValueError):  # numpy reads a column without gaps ten times sooner
             return Numbers(cells.name, np.array(typed, float))
     if _looks_numeric(cells) and ("," in marks or not _lists_ticks(cells.present)):

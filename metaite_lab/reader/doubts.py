@@ -6,6 +6,7 @@ a reading that the outcome had chosen would carry the outcome into the covariate
 
 import math
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -16,15 +17,15 @@ from metaite_lab.reader.roles import Roles
 _NUMBERING = [["1", "2"], ["2", "3"]]  # the second and third rows, if counted from 0 or from 1
 
 
-def count_column(roles: Roles) -> int | None:
-    """The column of counts, if the file looks like a frequency table.
+def count_columns(roles: Roles) -> Iterator[int]:
+    """The columns that would be the counts, if the file looks like a frequency table.
 
     In such a table no two rows agree on all the other columns, yet most combinations of arm and
     covariates appear once with each outcome. Rows of individuals would repeat by chance.
     """
     table, n = roles.table, len(roles.table.lines)
     if n * len(table.names) ** 2 > 1_000_000:  # frequency tables are small
-        return None
+        return
     arm, y = (table.column(min(roles.named[flag])) for flag in ("treatment", "outcome"))
     others = {j: table.column(j) for j in roles.rest | roles.named["block"]}
     for j, words in others.items():
@@ -34,8 +35,7 @@ def count_column(roles: Roles) -> int | None:
         full = len({*zip(cells, y, strict=True)}) == n >= 0.7 * len(set(cells)) * len(set(y))
         whole = all(re.fullmatch(r"[\d,]+(\.0)?", word) for word in words)
         if full and whole and len(set(words)) > 1 and words[1:3] not in _NUMBERING:
-            return j
-    return None
+            yield j
 
 
 def numbers_rows(values: Array) -> bool:
@@ -57,7 +57,7 @@ def standardised(*columns: Array) -> Array:
 
 
 def regress(products: Array, at: Array | slice = slice(-1)) -> tuple[Array, Array, float]:
-    """Least squares of the last column on those `at` some positions, from ZᵀZ, their `products`.
+    """Regress the last column of Z on the columns `at` some positions, given the `products` ZᵀZ.
 
     Returns the slopes, their variances per unit of noise variance, and the residual sum of
     squares. A tiny ridge penalty lets columns repeat each other, as one-hot columns do.
@@ -138,7 +138,10 @@ def _in_step(x: Array, y: Array) -> bool:
 
 
 def fixes_arm(values: Array, t: Array) -> bool:
-    """Whether each arm has several values to itself, which repeat more than chance allows."""
+    """Whether rows that share a value always share an arm, as in a cluster-randomised trial.
+
+    Each arm must have several such values, and they must repeat too often for it to be chance.
+    """
     levels, first, level = np.unique(values, return_index=True, return_inverse=True)
     chance = (np.bincount(t).max() / len(t)) ** (len(t) - len(levels))
     return chance < 1e-4 and (t == t[first][level]).all() and np.bincount(t[first])[t].min() > 1

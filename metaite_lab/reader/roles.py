@@ -115,11 +115,11 @@ def read_study(roles: Roles) -> Study:
             why += "or use --skip-incomplete. If it names an arm or a place, use --categorical."
             cells.refuse(gaps & ~declared, why)
     if (counts > kept).any():
-        lost = zip(arms.labels, np.bincount(arms.values, counts - kept), strict=True)
+        by_arm = zip(arms.labels, np.bincount(arms.values, counts - kept), strict=True)
+        lost = listed(f"{n:,.0f} in arm {arm or '(blank)'!r}" for arm, n in by_arm if n)
         roles.warnings.append(
-            f"Skipped incomplete rows: {listed(f'{n:,.0f} in arm {a!r}' for a, n in lost if n)}. "
-            "The answer is about the rest, and is biased if the arm or the outcome decided who "
-            "went missing."
+            f"Skipped {np.sum(counts - kept):,} incomplete rows, {lost}. The answer is about the "
+            "rest, and is biased if the arm or the outcome decided who went missing."
         )
     people = np.repeat(np.arange(len(kept)), kept)
     arms = _arms(treatment, arms, people, roles)
@@ -148,7 +148,8 @@ def _outcome(cells: Cells, marks: set[str], good: str | None) -> Numbers:
         good = words[0]
         words = [word for word in cells.words if not cells.declared(word)]
     elif good is None:
-        if len(words) == 2 and all(map(has_letters, words)) and not are_answers(words):
+        worded = all(has_letters((amount(word) or (0, word))[1]) for word in words)  # not as 1e+00
+        if len(words) == 2 and worded and not are_answers(words):
             raise ValueError(
                 "Column {0!r} is {1!r} or {2!r}. Which is the good result? Say --good {1!r} or "
                 "--good {2!r}.".format(cells.name, *map(cells.spellings.get, sorted(words)))

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 from statistics import mode
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,18 +44,12 @@ class Sample(NamedTuple):
     notes: list[str]  # what was made of the file
 
     def only(self, rows: Array) -> "Sample":
-        def part(arrays: dict[str, Array]) -> dict[str, Array]:
-            return {name: values[rows] for name, values in arrays.items()}
-
-        return self._replace(
-            X=self.X[rows],
-            t=self.t[rows],
-            y=self.y[rows],
-            clusters=None if self.clusters is None else self.clusters[rows],
-            blanks=part(self.blanks),
-            blocks=part(self.blocks),
-            groups=part(self.groups),
-        )
+        """The sample of these rows: a mask, or positions."""
+        part: dict[str, Any] = {"X": self.X[rows], "t": self.t[rows], "y": self.y[rows]}
+        for field in ("blanks", "blocks", "groups"):
+            part[field] = {name: values[rows] for name, values in getattr(self, field).items()}
+        clusters = None if self.clusters is None else self.clusters[rows]
+        return self._replace(**part, clusters=clusters)
 
 
 def read_sample(path: Path, options: Options) -> Sample:
@@ -138,7 +132,7 @@ def _stop_and_ask(roles: Roles, study: Study, sample: Sample, serials: list[Colu
             raise ValueError(question)
         roles.warnings.append(question)
 
-    if not roles.options.count and (j := doubts.count_column(roles)) is not None:
+    for j in [] if roles.options.count else doubts.count_columns(roles):
         name = repr(roles.table.names[j])
         ask(
             j in roles.mentioned,

@@ -35,8 +35,8 @@ class Table(NamedTuple):
     header: list[str]
     names: list[str]  # the header, made unique
     lines: list[int]  # the line of the file on which each row starts
-    # For each 1,000 rows, each column's cells joined by NUL. A string for each cell would take
-    # ten times the memory.
+    # The cells are stored 1,000 rows at a time, with each column's joined by NUL characters. A
+    # separate string for each cell would take ten times the memory.
     blocks: list[list[str]]
 
     def find(self, name: str) -> list[int]:
@@ -68,8 +68,8 @@ def read_table(path: Path, wanted: Sequence[str], encoding: str = "utf-8") -> Ta
         raise ValueError(f"{path} has {_width(header):,} columns. The limit is {MAX_COLUMNS:,}.")
     rows = dict(islice(records, 1000))
     if not rows:
-        raise ValueError(f"{path} has no rows of data. It needs a header, then a row a person.")
-    # Bare decimal commas also make rows too long, so among commas R's quotes must be there too.
+        raise ValueError(f"{path} has no rows of data. It needs a header, and then the rows.")
+    # Unquoted decimal commas also make rows longer than the header, so we ask for R's quotes too.
     if (delimiter != "," or top[skip].startswith('"')) and _have_names([*rows.values()], header):
         header.insert(0, "")
 
@@ -79,7 +79,7 @@ def read_table(path: Path, wanted: Sequence[str], encoding: str = "utf-8") -> Ta
     blocks = []
     while rows:
         for line, row in rows.items():
-            # A spreadsheet may leave out a row's last blanks. Between spaces, any cell may be lost.
+            # A short row lacks its last blanks, unless spaces separate it: then any may be lost.
             if any(map(str.strip, row[len(header) :])) or (spaced and len(row) < len(header)):
                 raise ValueError(
                     f"Line {line} of {path} has {len(row)} cells, but the header has "
@@ -128,7 +128,7 @@ def _split(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
 
 
 def _find_header(top: list[str], wanted: Sequence[str]) -> tuple[str, int]:
-    """The delimiter and the line that show the most wanted names, and then the most cells."""
+    """The delimiter and line that show most of the wanted names. Ties go to the most cells."""
     names = set(map(normal, wanted))
 
     def rank(choice: tuple[str, int]) -> tuple[int, int]:
@@ -138,7 +138,7 @@ def _find_header(top: list[str], wanted: Sequence[str]) -> tuple[str, int]:
         shown = len(names.intersection(map(normal, row)))
         if delimiter != " ":
             return shown, sum(map(bool, row[1:]))
-        # Spaces split a title too, which may mention the names. But no row below is as wide.
+        # Spaces also split a title that mentions the names, but the next row has another width.
         as_wide = len(next(rows, [])) in (len(row), len(row) + 1)
         return (shown if as_wide else 0), 0
 
