@@ -1,14 +1,14 @@
 """MetaGP: learn a prior over arms from episodes, then adapt to each arm in closed form.
 
-MAML learns starting weights, and adapts them by a few gradient steps. Here the thing learnt is a
-Gaussian process prior, and adapting is Bayes' rule, which is exact and gives intervals.
+MAML learns an initialisation, and adapts it by a few gradient steps. Here the thing learnt is the
+prior of a Gaussian process (GP), and adapting is Bayes' rule, which is exact and gives intervals.
 
-    outcome of arm j = shared(x) + dⱼ·ownⱼ(x) + offsetⱼ + noiseⱼ
+    outcome of arm j = shared(x) + dⱼ·ownⱼ(x) + offsetⱼ + sparse lineⱼ(x) + noiseⱼ
 
-Read examples/metagp_from_scratch.py first. This file has the same likelihood and posterior, then a
-kernel for many covariates, then the estimator, and last the way through many rows.
-docs/metagp.md says what each addition earns. Binary outcomes are regressed and clipped.
-Copy this file with nets.py and estimator.py.
+Read examples/metagp_from_scratch.py first. This file has the same marginal likelihood and
+posterior, then a kernel for many covariates, then the estimator, and last the approximation for
+many rows. docs/metagp.md says what each addition earns. A binary outcome is regressed like any
+other, and its predictions are clipped. Copy this file with nets.py and estimator.py.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -21,15 +21,16 @@ import autograd.numpy as np
 from numpy.random import Generator
 
 from estimator import Array, Estimator, Ramps, Scale, rows_by_arm
-from nets import Adam, History, check_loss, flatten, progress
+from nets import Adam, History, check_loss, flatten, progress, softmax
 
-Prior: TypeAlias = dict[str, Any]  # the kernel's hyperparameters by name, and "ramps"
-Hyperprior: TypeAlias = dict[str, tuple[Array, Array]]  # each one's normal mean and deviation
+Prior: TypeAlias = dict[str, Any]  # the hyperparameters by name, "ramps" and "slab"
+Hyperprior: TypeAlias = dict[str, tuple[Array, Array]]  # each one's mean and standard deviation
 _Kernel: TypeAlias = Callable[[Prior, Array, Array, Array, Array], Array]
 
-_SCORE_LENGTH = 4.0  # the length scale of a curve in the score: a gentle bend
+_SCORE_LENGTH = 4.0  # the length scale of the RBF kernel in the score: long, so its curve is gentle
 ARM_ROWS = 10  # an episode takes no more arms than it can give this many rows each
 _TEMPERATURE = 0.25  # the share of their posterior variance with which priors are drawn
+_SPIKE_AND_SLAB = np.array([0, 0.1, 0.3, 1]) ** 2  # a sparse coefficient's possible prior variances
 
 
 class Rows(NamedTuple):
@@ -55,7 +56,7 @@ class Posterior(NamedTuple):
 
 
 def neg_log_likelihood(K: Array, y: Array) -> Array:
-    """-log N(y; 0, K) = ½·yᵀK⁻¹y + ½·log det K + ½·n·log 2π."""
+    """Minus the log marginal likelihood: ½·yᵀK⁻¹y + ½·log det K + ½·n·log 2π."""
     misfit = np.dot(y, np.linalg.solve(K, y))
     _, log_det = np.linalg.slogdet(K)
     return (misfit + log_det + len(y) * np.log(2 * np.pi)) / 2
@@ -79,15 +80,18 @@ def kernel(prior: Prior, Z1: Array, arm1: Array, Z2: Array, arm2: Array) -> Arra
     `arm1` may also be (k, 1). That puts all of Z1 in each of k arms, and gives (k, n, m).
     """
     shared, own = covariate_kernels(prior, Z1, Z2, arm2)
+    sparse = sparse_line(prior, _with_intercept(Z1), _with_intercept(Z2), arm2)
     same_arm = arm1[..., None] == arm2
-    return shared + same_arm * (own + np.exp(2 * prior["log_offset"]))
+    return shared + same_arm * (own + np.exp(2 * prior["log_offset"]) + sparse)
 
 
 def covariate_kernels(prior: Prior, Z1: Array, Z2: Array, arm2: Array) -> tuple[Array, Array]:
     """The kernels of shared(x) and of dⱼ·ownⱼ(x), for the arm j of each row of Z2. Both (n, m).
 
-    Each is a surface in the features, plus a line in them, plus a curve in the score. The features
-    are the covariates' values, and ramps between their quantiles, which make thresholds easy.
+    Each is the sum of an RBF kernel in the features, a linear kernel in them, and an RBF kernel in
+    the score. The features are the covariates' values and their piecewise-linear ramps, which make
+    a threshold easy to fit. Each covariate has a learnt weight, so that an irrelevant one can be
+    switched off. This is called automatic relevance determination.
     """
     ramps = prior["ramps"]
     f1 = np.hstack([Z1, ramps.apply(Z1)[1]])
@@ -103,18 +107,53 @@ def covariate_kernels(prior: Prior, Z1: Array, Z2: Array, arm2: Array) -> tuple[
         line = f1 @ weighted.T
         # ‖f1 - f2‖²/2 = ‖f1‖²/2 + ‖f2‖²/2 - f1·f2, with each feature weighted.
         halves = f1**2 / 2 @ weights.T + np.sum(weighted * f2 / 2, axis=1)
-        surface = np.exp(line - halves)
+        rbf = np.exp(line - halves)
         a, b, c = np.exp(2 * log_heights)
-        return a * surface + b * line + c * curve
+        return a * rbf + b * line + c * curve
 
-    # What drives the outcome is the likeliest to change an effect, so each arm starts from that.
+    # A covariate that drives the outcome is the likeliest to modify an effect, and one that
+    # modifies one arm's effect is likely to modify another's. So each level adds to the one before.
     relevance = prior["relevance"][None, column]
     shared_scales = relevance + prior["shared_kinds"][kind]
-    own_scales = relevance + prior["arm_relevance"][:, column] + prior["own_kinds"][kind]
+    modifiers = prior["own_relevance"] + prior["arm_relevance"]
+    own_scales = relevance + modifiers[:, column] + prior["own_kinds"][kind]
     shared = part(np.exp(2 * shared_scales), prior["shared_heights"])
     own = part(np.exp(2 * own_scales)[arm2], prior["own_heights"])
     d2 = np.exp(2 * (prior["log_d"] + prior["arm_log_d"]))
     return shared, d2[arm2] * own
+
+
+def sparse_line(prior: Prior, H1: Array, H2: Array, arm2: Array) -> Array:
+    """A linear kernel in the columns H. Arm j's coefficients have the prior variances slab[j].
+
+    Most of those are near 0. The few that `slab_variances` finds evidence for are not, so the GP
+    can follow one arm that stands out, or one small group that responds unlike the rest.
+    """
+    return H1 @ (prior["slab"][arm2] * H2).T
+
+
+def _with_intercept(Z: Array) -> Array:
+    return np.column_stack([np.ones(len(Z)), Z])
+
+
+def slab_variances(q: Array, s: Array) -> Array:
+    """(k, c): the mean square of each sparse coefficient β, given a spike-and-slab prior and y.
+
+    For β's column h, q = hᵀC⁻¹y and s = hᵀC⁻¹h, where C is the covariance of y without the line.
+    So q/s is β's least-squares estimate, and 1/s is that estimate's variance. Beforehand, β is
+    either exactly 0 (the spike) or normal with one of three variances (the slab).
+    """
+    slopes = q.shape[1] - 1
+    # An arm's level, in the first column, is as likely as not to be in the slab. One arm in four
+    # is expected to have a slope there.
+    inclusion = np.append(0.5, np.full(slopes, 0.25 / slopes))[:, None]
+    v = _SPIKE_AND_SLAB
+    before = np.where(v > 0, inclusion / (len(v) - 1), 1 - inclusion)
+    q, s = q[..., None], s[..., None]
+    variance = v / (1 + v * s)  # of β's posterior, for each v
+    mean = variance * q
+    log_bayes_factor = (mean * q - np.log1p(v * s)) / 2  # of each v against the spike
+    return np.sum(softmax(np.log(before) + log_bayes_factor) * (mean**2 + variance), axis=-1)
 
 
 def _score(prior: Prior, Z: Array) -> Array:
@@ -123,34 +162,36 @@ def _score(prior: Prior, Z: Array) -> Array:
 
 
 def hyperprior(p: int, shares: Array) -> Hyperprior:
-    """What we expect before any outcomes, from p covariates and each arm's share of the rows.
+    """A normal prior for each hyperparameter, given p covariates and each arm's share of the rows.
 
-    The larger its share, the less an arm can differ from what the arms have in common. All but the
-    score are on a log scale. A name that begins with arm_ has a row for each arm.
+    A large arm largely defines the shared curve, so it is expected to differ from it least. All
+    but the score are logarithms. A name that begins with arm_ has a row for each arm.
     """
     k = len(shares)
     kinds = np.array([-1.0, 0.0])  # values and ramps
-    heights = np.array([0.0, -0.5, -1.0])  # the surface, the line and the curve
+    heights = np.array([0.0, -0.5, -1.0])  # of the RBF kernel, the linear one and the score's
     return {
         "relevance": (np.full(p, -0.5 - np.log(p) / 2), 1.3),  # 1 / each covariate's length scale
+        "own_relevance": (np.zeros(p), 1.0),
         "arm_relevance": (np.zeros((k, p)), 1.3 * (1 - shares[:, None])),
-        "score": (np.zeros(p), 0.3),  # around a ridge regression
+        "score": (np.zeros(p), 0.3),  # the fit centres it on a ridge regression
         "shared_kinds": (kinds, 1.0),
         "own_kinds": (kinds, 1.0),
         "shared_heights": (heights, 2.0),
-        "own_heights": (heights, np.array([0.7, 0.7, 2.0])),  # a curve alone can hardly fit noise
+        # A curve in the score is too simple to fit noise, so its height may range more freely.
+        "own_heights": (heights, np.array([0.7, 0.7, 2.0])),
         # d can fall far if effects are the same for all, which is unlikely with many arms.
         "log_d": (-1.5 + 1 / k, 1 + 2 / k),
-        "arm_log_d": (-shares, 0.0),  # with no deviation, it is not learnt
-        "log_offset": (0.0, np.log(k) ** 0.5 / 2),  # the levels' spread: it takes many to learn it
+        "arm_log_d": (-shares, 0.0),  # a standard deviation of 0 keeps it from being learnt
+        # This is the spread of the arms' levels, which only many arms can teach.
+        "log_offset": (0.0, np.log(k) ** 0.5 / 2),
         "log_noise": (-1.0, 1.5),
-        "arm_log_noise": (np.full(k, -np.log(k) / 3), 1.5),  # of many arms, most add little
-        "noise_slope": (np.zeros(p), 0.3 / p**0.5),
+        "arm_log_noise": (np.full(k, -np.log(k) / 3), 1.5),  # most of many arms add little
     }
 
 
 def half_width(moments: Iterable[tuple[Array, Array]], alpha: float) -> Array:
-    """Half the width of an interval, from each member's mean and variance."""
+    """Half the width of an interval, by the law of total variance over the members."""
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1 (0.05 gives 95%), but is {alpha}.")
     means, variances = zip(*moments, strict=True)
@@ -180,51 +221,66 @@ class MetaGP(Estimator):
         return hyperprior(p, shares)
 
     def noise(self, prior: Prior, Z: Array, arm: Array) -> Array:
-        """Each row's noise variance: what all arms have, plus its arm's own, along a trend in Z.
+        """Each row's noise variance: a part that all arms have, plus its arm's own.
 
-        So an arm with a few wild outcomes is far noisier, and no arm is far quieter by luck.
+        So an arm with a few wild outcomes can be far noisier, but none is far quieter by luck. The
+        noise ignores Z on purpose. Otherwise the rows with large outcomes would count for less,
+        and those are the rows in which a percentage lift is largest.
         """
-        common = np.exp(2 * (prior["log_noise"] + np.dot(Z, prior["noise_slope"])))
+        common = np.exp(2 * prior["log_noise"])
         own = common * np.exp(2 * prior["arm_log_noise"])[arm]
         return common + own + 1e-5  # which keeps K + σ²I invertible on noiseless data
+
+    def sparse_columns(self, Z: Array) -> Array:
+        """(n, c): the columns of the sparse line, which are a constant and the covariates."""
+        return _with_intercept(Z)
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         self._rows = Rows(Z, arm, y)
         arms = rows_by_arm(arm)
         exact = len(y) <= max(self.exact_rows, self.inducing_rows)
+        blocks = 1 if exact else -(-len(y) // self.inducing_rows)
+        # Unusual rows are preferred as inducing rows, so that a small group is not left without.
+        leverage = np.mean(self.sparse_columns(Z) ** 2, axis=1)
         try:
             with np.errstate(over="raise", invalid="raise"):
-                self._priors = self._learn_priors(rng, arms)
+                typical, *drawn = self._learn_priors(rng, arms)
+                slab = self._choose_slab(typical, np.array_split(rng.permutation(len(y)), blocks))
+                self._priors = [prior | {"slab": slab} for prior in drawn]
                 self._inducing = [
-                    None if exact else _share_evenly(rng, arms, self.inducing_rows)
-                    for _ in self._priors
+                    None if exact else _share_evenly(rng, arms, self.inducing_rows, leverage)
+                    for _ in drawn
                 ]
                 _ = self.posteriors  # adapt now, so that a failure is one of the fit
         except (FloatingPointError, np.linalg.LinAlgError) as error:
             raise ValueError(f"The fit diverged ({error}). Lower lr.") from error
 
     def _learn_priors(self, rng: Generator, arms: list[Array]) -> list[Prior]:
-        """The outer loop: Adam on how surprising an episode's outcomes are under the prior.
+        """The outer loop. It returns the typical prior, and then one for each member.
 
-        A rare arm cannot fix every hyperparameter. So each gets a normal distribution q, which a
-        KL term ties to the hyperprior (variational inference). The members are draws from q.
+        A rare arm has too few rows to determine every hyperparameter, so we learn a normal
+        distribution q over them. This is variational inference. Adam maximises the evidence lower
+        bound (ELBO): the expected log marginal likelihood of an episode, minus the KL divergence
+        of q from the hyperprior. The typical prior is q's mean, and the members are draws from q.
         """
         Z = self._rows.Z
         expected = self._hyperprior_for_rows()
         centre, unflatten = flatten({name: mean for name, (mean, _) in expected.items()})
         deviation, _ = flatten({name: 0 * mean + sd for name, (mean, sd) in expected.items()})
-        ramps = Ramps.of(Z[:, : len(expected["score"][0])], 10)
+        fixed = {
+            "ramps": Ramps.of(Z[:, : len(expected["score"][0])], 10),
+            "slab": np.zeros((len(arms), self.sparse_columns(Z).shape[1])),  # it is chosen later
+        }
 
         def draw(q: Array, normal: Array) -> Prior:
-            mean, log_spread = q  # both in units of the hyperprior's deviation
+            mean, log_spread = q  # both in units of the hyperprior's standard deviation
             vector = centre + deviation * (mean + np.exp(log_spread) * normal)
-            return unflatten(vector) | {"ramps": ramps}
+            return unflatten(vector) | fixed
 
         def loss(q: Array, episode: tuple[Rows, float]) -> Array:
-            (Z, arm, y), worth = episode
-            prior = draw(q, next(normals))
-            C = self.kernel(prior, Z, arm, Z, arm) + np.diag(self.noise(prior, Z, arm))
-            return worth * neg_log_likelihood(C, y) + _kl_divergence(*q)
+            (Z, arm, y), weight = episode
+            C = self._covariance(draw(q, next(normals)), Z, arm)
+            return weight * neg_log_likelihood(C, y) + _kl_divergence(*q)
 
         start = np.array([np.zeros(len(centre)), np.full(len(centre), np.log(0.1))])
         adam = Adam(start, betas=(0.8, 0.99))
@@ -235,13 +291,31 @@ class MetaGP(Estimator):
             lr = self.lr * min(1, 2 - 2 * step / self.steps)  # falls to 0 in the second half
             self.history_["loss"].append(adam.step(loss, episode, lr))
             check_loss(self.history_["loss"][-1], 1e6 * len(Z), "lr")
-        if self.members == 1:
-            return [draw(adam.params, 0.0)]
         normals = _mirrored_normals(rng, len(centre))
-        return [draw(adam.params, next(normals)) for _ in range(self.members)]
+        members = [next(normals) if self.members > 1 else 0.0 for _ in range(self.members)]
+        return [draw(adam.params, normal) for normal in [0.0, *members]]
+
+    def _choose_slab(self, prior: Prior, blocks: list[Array]) -> Array:
+        """The sparse line's variances, from all rows, since an episode hardly sees a small group.
+
+        Many rows are taken in blocks, as if those were independent, and their evidence is added.
+        """
+        q, s = np.zeros((2, *prior["slab"].shape))
+        for Z, arm, y in map(self._rows.take, blocks):
+            inverse = np.linalg.inv(self._covariance(prior, Z, arm))
+            for j in np.unique(arm):
+                own = arm == j
+                H = self.sparse_columns(Z[own])
+                q[j] += inverse[own] @ y @ H
+                s[j] += np.sum(H * (inverse[own][:, own] @ H), axis=0)
+        return slab_variances(q, s)
+
+    def _covariance(self, prior: Prior, Z: Array, arm: Array) -> Array:
+        """C, the covariance of the rows' outcomes: the kernel plus the noise."""
+        return self.kernel(prior, Z, arm, Z, arm) + np.diag(self.noise(prior, Z, arm))
 
     def _hyperprior_for_rows(self) -> Hyperprior:
-        """The hyperprior, with the score centred, and what these rows cannot teach held at 0."""
+        """The hyperprior, with the score centred on a regression if there are rows enough."""
         Z, arm, _ = self._rows
         expected = self.hyperprior(Z.shape[1], np.bincount(arm) / len(arm))
         zeros, deviation = expected["score"]
@@ -249,26 +323,23 @@ class MetaGP(Estimator):
             expected["score"] = _ridge_score(self._rows, len(zeros)), deviation
         else:  # any score could be made to fit the noise, and the intervals would collapse
             expected["score"] = zeros, 0.0
-        # Where an event is rare, noise and effects are both small. Trusting those rows more would
-        # make the effects look small everywhere.
-        if self._rows.binary and "noise_slope" in expected:
-            expected["noise_slope"] = zeros, 0.0
         return expected
 
     def _episode(self, rng: Generator, arms: list[Array]) -> tuple[Rows, float]:
-        """Some rows, and how many such episodes the data are worth.
+        """A minibatch of rows, and the weight that scales its log likelihood up to all the data.
 
-        Two rows of an arm cannot tell its level from its noise, so many arms take turns. Rows left
-        out of the larger arms add no worth, since they say nothing of how the smallest one differs.
+        Where there are many arms, an episode takes only some of them, since two rows of each could
+        not tell an arm's level from its noise. The weight counts every arm as no larger than the
+        smallest, because more rows of a large arm say nothing of how a rare one differs.
         """
         most = max(2, self.episode_rows // ARM_ROWS)
         taken = arms if len(arms) <= most else [arms[j] for j in rng.permutation(len(arms))[:most]]
         rows = _share_evenly(rng, taken, self.episode_rows)
-        worth = len(arms) / len(taken) * max(1, min(map(len, taken)) * len(taken) / len(rows))
+        weight = len(arms) / len(taken) * max(1, min(map(len, taken)) * len(taken) / len(rows))
         n, p = self._rows.Z.shape
-        worth *= n / (n + p)  # with more columns than rows, the prior could be made to fit noise
-        # A normal likelihood finds a rare event too surprising, and would invent a pattern for it.
-        return self._rows.take(rows), worth / 2 if self._rows.binary else worth
+        weight *= n / (n + p)  # with more columns than rows, the prior could be made to fit noise
+        # A normal likelihood takes a rare event for strong evidence, so binary rows count half.
+        return self._rows.take(rows), weight / 2 if self._rows.binary else weight
 
     def _adapt(self, prior: Prior, inducing: Array | None) -> Posterior:
         """The inner loop: exact, or through the inducing rows if there are any."""
@@ -314,9 +385,9 @@ class MetaGP(Estimator):
 
         def bounds(Z: Array) -> Array:
             members = [self._moments(post, Z, pair, False) for post in self.posteriors]
-            control, treated = self._to_units(np.mean([means for means, _ in members], axis=0))
+            outcomes = np.mean([means for means, _ in members], axis=0)
             half = half_width([(m[1] - m[0], variance) for m, variance in members], alpha)
-            return self._around(control, treated, half).T
+            return self._around(outcomes[..., None], half).T
 
         low, high = self._in_chunks(bounds, self._table(X)).T
         return low, high
@@ -331,18 +402,23 @@ class MetaGP(Estimator):
         Z = self._x_scale.apply(table[np.random.default_rng(0).permutation(len(table))[:1000]])
         members = [self._moments(post, Z, pair, True) for post in self.posteriors]
         half = half_width([(np.mean(m[1] - m[0]), variance) for m, variance in members], alpha)
-        control, treated = self.predict(X)[:, pair].mean(0)
-        low, high = self._around(control, treated, half)
+        low, high = self._around(self._in_chunks(self._predict, table)[:, pair].T, half)
         return float(low), float(high)
 
-    def _around(self, control: Array, treated: Array, half: Array) -> Array:
-        """The effect's bounds, in the outcome's units."""
+    def _around(self, outcomes: Array, half: Array) -> Array:
+        """The bounds of an effect, from two arms' standardised outcomes, averaged over a last axis.
+
+        A floor can cut two outcomes to 0, and their effect with them. The floor may be wrong
+        there, so the interval spans the effects with it and without it.
+        """
+        control, treated = self._to_units(outcomes).mean(-1)
         spread = self._y_spread
+        effects = np.array([treated - control, spread * (outcomes[1] - outcomes[0]).mean(-1)])
         low, high = self._y_bounds
         if self.binary_:  # the fit has one noise level, but the noise grows as a risk nears a half
             middle = (control + treated) / 2
             spread = np.maximum(spread, np.sqrt(np.abs((middle - low) * (high - middle))))
-        bounds = treated - control + np.array([-half * spread, half * spread])
+        bounds = np.array([effects.min(0) - half * spread, effects.max(0) + half * spread])
         return np.clip(bounds, low - high, high - low)
 
     def _add_arm(self, j: int, Z: Array, y: Array, rng: Generator) -> None:
@@ -364,30 +440,32 @@ class MetaGP(Estimator):
 def _kl_divergence(mean: Array, log_spread: Array) -> Array:
     """KL(q ‖ N(0, 1)) up to a constant, with q's entropy weighted by the temperature.
 
-    At full weight, q stays so wide that a real pattern in a rare arm is often not found.
+    This is tempering. At full weight, q stays so wide that a real pattern in a rare arm is often
+    not found.
     """
     return np.sum((mean**2 + np.exp(2 * log_spread)) / 2 - _TEMPERATURE * log_spread)
 
 
 def _mirrored_normals(rng: Generator, size: Any) -> Iterator[Array]:
-    """Normal draws, each followed by its negative, so that their errors cancel."""
+    """Antithetic normal draws: each is followed by its negative, so their errors cancel."""
     while True:
         normal = rng.normal(size=size)
         yield from (normal, -normal)
 
 
-def _share_evenly(rng: Generator, arms: list[Array], total: int) -> Array:
+def _share_evenly(rng: Generator, arms: list[Array], total: int, odds: Array = None) -> Array:
     """`total` random rows, as evenly over the arms as their sizes allow, and 2 or more of each."""
     chosen = []
     for done, rows in enumerate(sorted(arms, key=len)):
         size = min(len(rows), max(2, total // (len(arms) - done)))
-        chosen.append(rng.choice(rows, size, replace=False))
+        p = None if odds is None else odds[rows] / odds[rows].sum()
+        chosen.append(rng.choice(rows, size, replace=False, p=p))
         total -= size
     return np.concatenate(chosen)
 
 
 def _ridge_score(rows: Rows, p: int) -> Array:
-    """The weights of a ridge regression within arms, scaled to give a score of deviation 1."""
+    """The weights of a ridge regression within arms, scaled to give a score of variance 1."""
     within = rows.Z[:, :p].copy()
     for own in rows_by_arm(rows.arm):
         within[own] -= within[own].mean(0)

@@ -23,7 +23,8 @@ def sample(rng, n=120):
 def random_prior(rng, Z, k=3):
     expected = metagp.hyperprior(2, np.ones(k) / k)
     centre, unflatten = flatten({name: mean for name, (mean, _) in expected.items()})
-    return unflatten(centre + rng.normal(0, 0.3, len(centre))) | {"ramps": Ramps.of(Z, 3)}
+    fixed = {"ramps": Ramps.of(Z, 3), "slab": rng.random((k, 3))}
+    return unflatten(centre + rng.normal(0, 0.3, len(centre))) | fixed
 
 
 def test_the_kernel_is_the_formula_of_the_manual_one_pair_of_rows_at_a_time():
@@ -41,9 +42,11 @@ def test_the_kernel_is_the_formula_of_the_manual_one_pair_of_rows_at_a_time():
         return np.exp(2 * prior[f"{name}_heights"]) @ terms
 
     def one(i, j):
-        own = part("own", prior["relevance"] + prior["arm_relevance"][arm[i]], i, j)
+        modifiers = prior["own_relevance"] + prior["arm_relevance"][arm[i]]
+        own = part("own", prior["relevance"] + modifiers, i, j)
+        sparse = prior["slab"][arm[i]] @ [1, *(Z[i] * Z[j])]
         d = np.exp(prior["log_d"] + prior["arm_log_d"][arm[i]])
-        private = d**2 * own + np.exp(prior["log_offset"]) ** 2
+        private = d**2 * own + np.exp(prior["log_offset"]) ** 2 + sparse
         return part("shared", prior["relevance"], i, j) + (arm[i] == arm[j]) * private
 
     K = metagp.kernel(prior, Z, arm, Z, arm)

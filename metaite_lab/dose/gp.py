@@ -54,7 +54,6 @@ class _WithDose(MetaGP):
     def hyperprior(self, p: int, shares: Array) -> Hyperprior:
         k = len(shares)
         expected = super().hyperprior(p - 1, shares)
-        del expected["noise_slope"]
         return expected | {
             "arm_rho": (np.ones(k), 0.2),
             "log_d": (-0.5, 1.0),
@@ -66,10 +65,6 @@ class _WithDose(MetaGP):
             "log_h": (np.array([0.0, -0.5]), 1.4),
             "log_l": (np.array([-1.0, -1.5]), 1.4),
         }
-
-    def noise(self, prior: Prior, Z: Array, arm: Array) -> Array:
-        """One level for each arm: a trend in the covariates can pass their effects off as noise."""
-        return super().noise(prior | {"noise_slope": np.zeros(Z.shape[1])}, Z, arm)
 
     def learn(self, Z: Array, arm: Array, u: Array, y: Array, rng: Generator) -> None:
         self.arms_ = np.unique(arm)
