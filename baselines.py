@@ -187,4 +187,4 @@ class TARNet(Estimator):
 
     def _predict(self, Z: Array) -> Array:
         out = self._heads(self.params_, self._represent(self.params_, Z))[..., 0].T
-        return nets.sigmoid(out) if self.binary_ else out
+        return nets.expected(out, self.binary_)

@@ -39,6 +39,11 @@ class Model:
             cls.__annotations__ = changed | cls.__annotations__
             dataclass(eq=False, kw_only=True)(cls)
 
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if field.type in (int, float) and np.ndim(value := getattr(self, field.name, 0)):
+                raise ValueError(f"The setting {field.name} must be one number, but is {value}.")
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The settings, by name."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}

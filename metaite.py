@@ -106,12 +106,22 @@ def meta_train(
     y = y.astype("f")[:, None]
     arms = rows_by_arm(arm)
 
-    def next_tasks(_: Params) -> Tasks:
+    current = s
+
+    def next_tasks(params: Params) -> Tasks:
+        nonlocal current
         support, query, target = draw_episode(rng, arms, s.tasks, s.shots, s.same_arm)
+        last = len(objective.fits) == s.steps - 1
+        if last or len(objective.fits) % 20 == 0:
+            # By the last step, adapting to an arm must not make the fit to that arm worse.
+            limit = 1.0001 if last and s.same_arm else np.inf
+            current = check_step(params, Z[support], y[support], s, binary, limit)
         return Tasks(Z[support], y[support], Z[query], y[query], Z[target])
 
+    def loss(params: Params, tasks: Tasks) -> Array:
+        return meta_loss(params, tasks, current, binary, objective)
+
     objective = nets.Objective(s.steps, s.relative_loss)
-    loss = partial(meta_loss, s=s, binary=binary, join=objective)
     start = nets.init_mlp(rng, [Z.shape[1], *s.encoder, *s.head, 1], first_scale=s.first_scale)
     params, history = nets.train(
         loss, start, next_tasks, steps=s.steps, lr=s.outer_lr, average=s.average, blame=_BLAME
@@ -156,6 +166,37 @@ def _draw(rng: Generator, rows: Array, count: int) -> Array:
     return rng.choice(rows, count, replace=len(rows) < count)
 
 
+@np.errstate(all="ignore")  # an overflow is reported below, in plainer words
+def check_step(
+    params: Params, x: Array, y: Array, s: "MetaITE", binary: bool, limit: float
+) -> "MetaITE":
+    """Try the inner loop on the rows x and y, and return the settings with which to go on.
+
+    A gradient step is stable only while α·curvature < 2. A longer step jumps across the minimum
+    and lands higher up. If that multiplies the median task's loss by over `limit`, we stop.
+
+    Second-order MAML sees how the curvature affects the step, and so learns to keep it low.
+    First-order MAML does not, and its curvature grows until the inner loop diverges. So for first
+    order we backtrack: α is halved until even a step four times as long would lower the loss.
+    """
+
+    def loss(inner_lr: float) -> Array:
+        adapted = inner_loop(params, x, y, replace(s, inner_lr=inner_lr), binary)
+        return 1 + np.mean(nets.row_loss(nets.mlp(adapted, x), y, binary), -2)  # 1 avoids 0/0
+
+    before = loss(0)
+    nets.check_loss(np.max(before), np.inf)  # only a NaN gradient can spoil a step of length 0
+    if s.backtracking and not s.second_order:
+        while not np.median(loss(4 * s.inner_lr) / before) <= 1:
+            s = replace(s, inner_lr=s.inner_lr / 2)
+    if not np.median(loss(s.inner_lr) / before) <= limit:
+        raise ValueError(
+            "The inner loop diverged: its steps raise the loss that they should lower. "
+            f"Lower {_BLAME}, or look for extreme values in X."
+        )
+    return s
+
+
 def refit(params: Params, x: Array, y: Array, binary: bool) -> tuple[Params, Array]:
     """Finish adapting in closed form: ridge regression on what the net still gets wrong.
 
@@ -184,7 +225,22 @@ def refit(params: Params, x: Array, y: Array, binary: bool) -> tuple[Params, Arr
 
     correction = _bayesian_ridge(root * features, np.ravel(root * residual), priors, binary)
     dW, db, skip = np.split(correction[:, None], [len(W), len(W) + 1])
-    return [*layers, (W + dW, b + db)], skip
+    level = _level(out + features @ correction[:, None], y, binary)
+    return [*layers, (W + dW, b + db + level)], skip
+
+
+def _level(out: Array, y: Array, binary: bool) -> float:
+    """The constant to add to an arm's outputs, so that they predict its mean outcome.
+
+    Ridge shrinks the intercept with all other weights, so noisy outcomes leave it too small however
+    many rows there are. Here it gets a prior of its own, which counts as 10 rows that agree with
+    the model. A large arm then matches its mean, and a tiny arm is still shrunk.
+    """
+    goal = (y.sum() + 10 * nets.expected(out, binary).mean()) / (len(y) + 10)
+    level = 0.0
+    for step in 0.5 ** np.arange(-4, 40):  # bisection, since a sigmoid leaves no closed form
+        level += step * np.sign(goal - nets.expected(out + level, binary).mean())
+    return level
 
 
 def _bayesian_ridge(X: Array, y: Array, priors: list[Array], unit_noise: bool) -> Array:
@@ -238,6 +294,8 @@ class MetaITE(Estimator):
     average: float = 0.1  # average the last weights: see nets.train
     ramps: bool = True  # the net also sees each covariate's rank, and soft thresholds in it
     closed_form: bool = True  # finish adapting with `refit`
+    winsorise: bool = True  # meta-train on outcomes that are clipped at 5 standard deviations
+    backtracking: bool = True  # shorten a first-order inner step that is too long: see `check_step`
 
     _logistic: ClassVar[bool] = True
 
@@ -262,7 +320,7 @@ class MetaITE(Estimator):
         # The start would learn a huge outcome by heart, so it is taught y only up to 5 deviations,
         # or as far as a line in the covariates goes. Each arm then adapts to its y in full.
         limit = np.maximum(5, np.abs(Z @ np.linalg.lstsq(Z, y, rcond=None)[0]))
-        taught = np.clip(y, -limit, limit)
+        taught = np.clip(y, -limit, limit) if self.winsorise else y
         self.params_, self.history_ = meta_train(self, x, arm, taught, self.binary_, rng)
         self._adapted = [self.adapt_to_arm(x[rows], y[rows], rng) for rows in rows_by_arm(arm)]
 
@@ -275,11 +333,8 @@ class MetaITE(Estimator):
         rows = _draw(rng, np.arange(len(x)), self.adapt_rows) if self.adapt_rows else slice(None)
         x = x[rows]
         y = y[rows, None]
-        with np.errstate(all="ignore"):
-            start = inner_loop(self.params_, x, y, replace(self, inner_steps=0), self.binary_)
-            params = inner_loop(self.params_, x, y, self, self.binary_)
-            before, after = (summed_loss(p, x, y, self.binary_) / len(x) for p in (start, params))
-        nets.check_loss(after, 10 + 10 * before, "inner_lr, or look for extreme values in X")
+        s = check_step(self.params_, x, y, self, self.binary_, limit=10)
+        params = inner_loop(self.params_, x, y, s, self.binary_)
         if self.closed_form:
             return refit(params, x, y, self.binary_)
         return params, np.zeros((x.shape[1], 1))
@@ -295,15 +350,14 @@ class MetaITE(Estimator):
     def _predict(self, Z: Array) -> Array:
         x = self._inputs(Z)
         out = np.hstack([nets.mlp(params, x) + x @ skip for params, skip in self._adapted])
-        return nets.sigmoid(out) if self.binary_ else out
+        return nets.expected(out, self.binary_)
 
 
 def _check_row_loss(binary: bool) -> None:
     """Warn unless `row_loss` is what `refit` minimises, or a multiple of that."""
     out = np.linspace(-5, 5, 20)
     y = np.arange(20.0) % 2
-    expected = (nets.sigmoid(out) if binary else out) - y
-    ratio = elementwise_grad(nets.row_loss)(out, y, binary) / expected
+    ratio = elementwise_grad(nets.row_loss)(out, y, binary) / (nets.expected(out, binary) - y)
     if not np.allclose(ratio, ratio[0]):
         warnings.warn(
             f"refit minimises {'cross-entropy' if binary else 'squared error'}, and not the edited "
@@ -317,5 +371,6 @@ _PAPER: dict[str, Any] = dict(
     encoder=(256, 128), head=(128, 128, 64, 64), steps=15_000, shots=8, adapt_rows=40,
     inner_steps=4, inner_lr=0.001, outer_lr=0.001, support_weight=0.9, mmd_weight=1.0,
     decay=0.05, sparsity=0.0, same_arm=False, sum_losses=True, relative_loss=False,
-    first_scale=1.0, average=0.0, ramps=False, closed_form=False,
+    first_scale=1.0, average=0.0, ramps=False, closed_form=False, winsorise=False,
+    backtracking=False,
 )  # fmt: skip

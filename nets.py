@@ -76,6 +76,11 @@ def sigmoid(z: Array) -> Array:
     return 0.5 + 0.5 * np.tanh(0.5 * z)
 
 
+def expected(out: Array, binary: bool) -> Array:
+    """The expected outcome for a network's output, which for a binary outcome is a logit."""
+    return sigmoid(out) if binary else out
+
+
 def softmax(logits: Array, axis: int = -1) -> Array:
     """eᶻ / Σ eᶻ along an axis. The largest z is taken off first, so that it cannot overflow."""
     odds = np.exp(logits - np.max(getval(logits), axis=axis, keepdims=True))
@@ -121,7 +126,8 @@ def train(
             smooth = smooth + share * (adam.vector - smooth) if average else adam.vector
             if step % 20 == 19 or step == steps - 1:
                 limit = min(1e6, 100 * (1 + abs(history["loss"][0])))
-                check_loss(np.median(history["loss"][-20:]), limit, blame)  # a spike may pass
+                recent = np.sort(history["loss"][-20:])  # NaN sorts last
+                check_loss(recent[len(recent) // 2], limit, blame)  # the median lets a spike pass
                 if held_out is not None:
                     history["held_out"].append(float(held_out(adam.unflatten(smooth))))
                 if held_out is None or history["held_out"][-1] <= min(history["held_out"]):
@@ -144,12 +150,16 @@ class Adam:
         return self.unflatten(self.vector)
 
     def step(self, loss: Callable[[Tree, Any], Array], batch: Any, lr: float) -> float:
-        """Take one step down loss(params, batch). Returns the loss before it."""
+        """Take one step down loss(params, batch). Returns the loss before it.
+
+        If the gradient is not finite, no step is taken. The result is then inf if the loss has
+        exploded too, and NaN if the gradient alone has failed, so `check_loss` can tell which.
+        """
         value, g = value_and_grad(lambda vector: loss(self.unflatten(vector), batch))(self.vector)
         b1, b2 = self.betas
         length = float(np.linalg.norm(g))
         if not np.isfinite(length):
-            return np.inf
+            return np.nan if value < 1e6 else np.inf
         usual = float(np.sum(self.v) / (1 - b2**self.count)) ** 0.5 if self.count else 0.0
         if length > 10 * usual > 0:  # so that one batch cannot wreck a fit
             g = g * (10 * usual / length)
@@ -227,9 +237,15 @@ def mean(values: Array) -> Array:
     return np.sum(values) / values.size
 
 
-def check_loss(loss: float, limit: float, setting: str) -> None:
-    """Stop a fit whose loss is NaN or has passed the limit."""
-    if not loss <= limit:
+def check_loss(loss: float, limit: float, setting: str = "lr") -> None:
+    """Stop a fit whose loss has passed the limit, or whose gradient has failed, shown by NaN."""
+    if np.isnan(loss):
+        raise ValueError(
+            "The loss is finite, but its gradient is not, so the size of the steps is not to "
+            "blame. Look in the formulas that you edited for a root, a logarithm or a division "
+            "that meets 0."
+        )
+    if loss > limit:
         raise ValueError(f"The fit diverged: its loss reached {loss:.3g}. Lower {setting}.")
 
 

@@ -26,7 +26,7 @@ _CHANGES = {  # the settings that take their default values, one group after ano
     "+ relative loss, sparsity, small start": "relative_loss decay sparsity first_scale",
     "+ averaged weights": "average steps",
     "+ ranks and ramps": "ramps",
-    "+ closed-form finish (the default)": "closed_form",
+    "+ closed-form finish (the default)": "closed_form winsorise backtracking",
 }
 _SWEEPS: dict[str, list[Any]] = {
     "shots": [3, 5, 8],
