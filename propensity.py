@@ -1,8 +1,12 @@
-"""The chance eⱼ(x) that a row gets arm j, and overlap: whether that chance is enough to judge by.
+"""The propensity score eⱼ(x), which is the probability that a row gets arm j, and overlap.
 
-The chances come from a logistic regression. A line cannot say that the young and the old are
-treated, or those over a limit on a risk score. So a search adds columns to the regression: bends
-and products of the covariates, and steps in a weighted sum of them, whose weights it learns.
+Overlap, or positivity, means that every kind of row has some chance of every arm. Without it, the
+data cannot say what an arm would do for that kind of row.
+
+The scores come from a logistic regression. A linear one cannot say that both the young and the old
+are treated, or everyone over a limit on a risk score. So a search first adds features to it:
+piecewise-linear functions of the covariates, their products, and steps in a weighted sum of
+covariates. That search is the second half of the file, and you can skip it on a first reading.
 Copy this file with estimator.py and nets.py.
 """
 
@@ -17,10 +21,11 @@ from estimator import Array, Scale, check_rows, rows_by_arm
 from nets import softmax
 
 POOR_OVERLAP = 0.1  # overlap is poor once over this share of the rows is unsupported
-FAR = 6.0  # deviations. The searches see a value beyond this as if it were there
+FAR = 6.0  # standard deviations. Covariates are clipped here, so that no outlier steers a fit
 
-# A ramp (column, low, high) follows a column from low to high, and is flat outside. A wide one is
-# a line, and a narrow one a step. A term is a product of ramps.
+# A ramp (column, low, high) is a piecewise-linear feature: it follows a column from low to high,
+# and is flat outside. A wide ramp acts as a line, and a narrow one as a step. A term is a product
+# of ramps, which lets columns interact.
 Ramp: TypeAlias = tuple[int, float, float]
 Term: TypeAlias = list[Ramp]
 
@@ -30,43 +35,52 @@ class OverlapWarning(UserWarning):
 
 
 def fit_propensity(Z: Array, arm: Array, penalty: float) -> Callable[[Array], Array]:
-    """Multinomial regression, e(z) = softmax(b + z·W), with the penalty `penalty`·‖W‖²/2."""
+    """Multinomial logistic regression, e(z) = softmax(b + z·W), with a ridge penalty on W."""
     design = np.insert(Z, 0, 1.0, axis=1)
+    given = _one_hot(arm)
     k = arm.max() + 1
-    given = np.eye(k)[arm]
-    ridge = np.diag([0.0] + [penalty] * Z.shape[1])  # b is free
+    ridge = np.diag([0] + [penalty] * Z.shape[1])  # the intercept b is not penalised
 
     def loss(W: Array) -> float:
-        return log_loss(softmax(design @ W), arm) + np.sum(W * (ridge @ W)) / 2
+        return log_loss(softmax(design @ W), arm) + np.vdot(W, ridge @ W) / 2
 
     W = np.zeros((design.shape[1], k))
     W[0] = np.log(given.mean(0))
     for _ in range(100):
         e = softmax(design @ W)
         slope = design.T @ (e - given) + ridge @ W
-        # Newton's method for each arm apart. All arms move at once, so each goes (k - 1)/k of
-        # the way, as in LogitBoost. With two arms, that is Newton's step for both together.
+        # We take a Newton step for each arm separately. Since all arms move at once, each goes
+        # only (k - 1)/k of the way, as in LogitBoost. With two arms, that is the exact Newton step.
         variances = (e * (1 - e) + 1e-9) * k / (k - 1)
         curvature = [design.T * variance @ design + ridge for variance in variances.T]
         step = np.linalg.solve(curvature, slope.T[..., None])[..., 0].T
-        if np.sum(step * slope) < 1e-3:
+        if np.vdot(step, slope) < 1e-3:
             break
         while loss(W - step) > loss(W):
             step /= 2
         W -= step
-        W -= W.mean(1, keepdims=True)  # what all arms share changes no e, but is penalised
+        W -= W.mean(1, keepdims=True)  # a slope that all arms share only adds to the penalty
     return lambda new: softmax(W[0] + new @ W[1:])
 
 
+def _one_hot(arm: Array) -> Array:
+    """(n, k): 1 for the arm that a row got, and 0 for the others."""
+    return np.eye(arm.max() + 1)[arm]
+
+
 def log_loss(e: Array, arm: Array) -> float:
-    """-Σ log e, for the arm that each row got."""
+    """The negative log likelihood: -Σ log e, for the arm that each row got."""
     return -np.log(e[np.arange(len(arm)), arm] + 1e-100).sum()
 
 
 def deal_folds(
     rng: np.random.Generator, arms: Array, arm: Array, cluster: Array, folds: int
 ) -> Array:
-    """Each row's fold. Whole clusters are dealt like cards, in the order of their rarest arm."""
+    """Each row's fold. A cluster stays together, so that no row is predicted from its own cluster.
+
+    We sort the clusters by their rarest arm and deal them out like cards. Every fold then gets its
+    share of each rare arm.
+    """
     if not isinstance(folds, (int, np.integer)) or folds < 2:
         raise ValueError(f"folds must be an integer from 2, but is {folds!r}.")
     rarest = np.zeros(cluster.max() + 1)
@@ -84,50 +98,98 @@ def deal_folds(
 
 
 class Propensity:
-    """Learns the chances. `out_of_fold` is (n, k): each row's, from a fit to the other folds.
+    """Learns the propensity scores. `out_of_fold` is (n, k), from fits to each row's other folds.
 
-    y only helps to choose the regression's columns: those that move the outcome too matter most.
+    y only helps to choose the features, since those that also predict the outcome matter most.
     """
 
     def __init__(
         self, rng: np.random.Generator, X: Array, arm: Array, y: Array, cluster: Array, fold: Array
     ) -> None:
         self.scale = steady_scale(X)
-        self.Z = np.clip(self.scale.apply(X), -FAR, FAR)
+        self.Z = self.scale.apply(X).clip(-FAR, FAR)
         self.arm = arm
         some = rng.permutation(len(y))[:20_000]  # enough to find the columns that matter
-        outcome = np.clip(steady_scale(y[:, None]).apply(y[some, None]), -FAR, FAR)
+        outcome = steady_scale(y[:, None]).apply(y[some, None]).clip(-FAR, FAR)
         self.searched = _worth_searching(self.Z[some], arm[some], outcome)
         self.added = _choose_columns(self.Z[some], self.searched, arm[some], outcome, cluster[some])
 
-        # Lower the penalty until unseen rows are predicted worse, and keep that last one. The
-        # penalty that predicts best shrinks the confounders' slopes, which leaves bias in effects.
+        # We lower the penalty until held-out rows are predicted worse, and keep that last value.
+        # The penalty that predicts best would shrink the confounders' slopes, and so leave bias.
         design = _design(self.Z, _extended(self.Z[:, self.searched], self.added), self.added)
-        e = self.out_of_fold = np.empty((len(arm), arm.max() + 1))
+        given = _one_hot(arm)
+        e = self.out_of_fold = np.empty(given.shape)
         previous = np.inf
         for self.penalty in 4.0 ** np.arange(5, -2, -1):
-            for f in np.unique(fold):
+            for f in set(fold):
                 seen = fold != f
                 e[~seen] = fit_propensity(design[seen], arm[seen], self.penalty)(design[~seen])
             if (loss := log_loss(e, arm)) > previous:
                 break
             previous = loss
 
+        # Where arms vary within clusters, each cluster's scores should average to its shares of
+        # the arms. Once they do, the arms weigh about the same in each cluster, so the cluster's
+        # own level cancels out of an effect. An arm that nobody in a cluster got has a score of 0.
+        if _varies_within(given, cluster).any():
+            e *= _by_cluster(given, cluster) / _by_cluster(e, cluster)
+            e /= e.sum(1, keepdims=True)
+
     def predict(self, X: Array) -> Array:
-        """(m, k): the chances of new rows, from a fit to all rows."""
+        """(m, k): new rows' scores, from a fit to all rows. X may lack the cluster means."""
         n = len(self.Z)
-        Z = np.vstack([self.Z, np.clip(self.scale.apply(X), -FAR, FAR)])
+        new = np.tile(self.scale.centre, (len(X), 1))  # those of an average cluster
+        new[:, : X.shape[1]] = X
+        Z = np.vstack([self.Z, self.scale.apply(new).clip(-FAR, FAR)])
         design = _design(Z, _extended(Z[:, self.searched], self.added, n), self.added)
         return fit_propensity(design[:n], self.arm, self.penalty)(design[n:])
 
 
+def cluster_means(X: Array, arm: Array, cluster: Array) -> Array:
+    """(n, m): columns to add to X, so that a model adjusts for what a cluster's rows share.
+
+    A clinic with sicker patients may also treat more of them, and no column need record that. But
+    its share of each arm gives it away, and its means of the covariates may too (Mundlak 1978;
+    Arkhangelsky and Imbens 2024). Arms and clusters are numbered from 0. m may be 0.
+    """
+    table = np.column_stack([X, _one_hot(arm)[:, 1:]])
+    means = _by_cluster(table, cluster)
+    within = _varies_within(table, cluster)
+    count = len(set(cluster))
+    # A mean has only one value for each cluster, so a few clusters cannot bear many means. We keep
+    # those that differ between clusters by clearly more than chance would make them.
+    wanted = means.var(0) > table.var(0) * count / len(X) * (1 + 4 / count**0.5)
+    # If arms vary within many small clusters, such as pairs, we keep all means. Given the pair's
+    # share, a row's arm then depends on how its covariates compare with its partner's.
+    wanted |= count > 20 * len(within) and any(within[X.shape[1] :])
+    return means[:, wanted & within]
+
+
+def _by_cluster(table: Array, cluster: Array) -> Array:
+    """The table, with each value replaced by the mean of its cluster."""
+    sums = np.zeros(table.shape)
+    np.add.at(sums, cluster, table)
+    return sums[cluster] / np.bincount(cluster)[cluster, None]
+
+
+def _varies_within(table: Array, cluster: Array) -> Array:
+    """For each column: does a tenth of its variance lie within clusters?
+
+    If not, its cluster mean merely restates it. Where whole clusters got one arm, for example, the
+    share of an arm is the arm itself, and to adjust for it would leave nothing to compare. Nor do
+    we compare within clusters if most rows are alone in theirs, since most rows would be lost.
+    """
+    grouped = len(set(cluster)) < 0.75 * len(cluster)
+    return grouped & (_by_cluster(table, cluster).var(0) < 0.9 * table.var(0))
+
+
 def known(given: Any, index: Any, arms: Array, arm: Array, cluster: Array) -> Array:
-    """The user's propensities, as (n, k)."""
+    """The propensities that a user gave, as (n, k). Those that contradict the data are refused."""
     labels = arms.tolist()
-    shape = (len(arm), len(arms))
-    wanted = f"propensities must hold a chance for each of the arms {labels}"
+    shape = len(arm), len(arms)
+    wanted = f"propensities must hold a probability for each of the arms {labels}"
     # A data frame's columns, a Series' index or a dict's keys count if any of them names an arm.
-    names = list(getattr(given, "columns", given.keys() if hasattr(given, "keys") else []))
+    names = list(getattr(given, "columns", getattr(given, "keys", list)()))
     keys = [next((n for n in names if n in (label, str(label))), None) for label in labels]
     if 0 < keys.count(None) < len(keys) and names != list(range(len(keys))):
         raise ValueError(f"{wanted}, but names {names}.")
@@ -139,21 +201,23 @@ def known(given: Any, index: Any, arms: Array, arm: Array, cluster: Array) -> Ar
         raise ValueError(f"{wanted}, as {shape[1:]} or {shape}, but has the shape {e.shape}.")
     if hasattr(given, "columns"):
         check_rows(X=index, propensities=given)
-    e = np.broadcast_to(e, shape).copy()
-    if not (np.all(e >= 0) and np.allclose(e.sum(1), 1, atol=0.02)):  # 0.33 may stand for a third
+    e = np.full(shape, e)
+    if not (e.min() >= 0 and np.allclose(e.sum(1), 1, atol=0.02)):  # 0.33 may stand for a third
         raise ValueError("propensities must lie from 0 to 1, and sum to 1 over the arms.")
     if impossible := np.sum(e[np.arange(len(arm)), arm] == 0):
         raise ValueError(f"propensities give {impossible} row(s) no chance of the arm they got.")
 
+    # Each arm's share of the rows should lie within four standard errors of its mean propensity.
     shares = np.bincount(arm) / len(arm)
-    deviations = np.array([np.bincount(cluster, np.sqrt(p * np.abs(1 - p))) for p in e.T])
-    error = np.linalg.norm(deviations, axis=1) / len(arm)  # if whole clusters drew their lots
-    if np.any(np.abs(shares - e.mean(0)) > 4 * error + 0.01):
+    deviations = [np.bincount(cluster, np.sqrt(p * abs(1 - p))) for p in e.T]
+    error = np.linalg.norm(deviations, axis=1) / len(arm)  # as if whole clusters were randomised
+    if any(abs(shares - e.mean(0)) > 4 * error + 0.01):
         raise ValueError(
-            f"propensities give the arms {labels} the chances {e.mean(0).round(3).tolist()}, but "
+            f"propensities give the arms {labels} the means {e.mean(0).round(3).tolist()}, but "
             f"their shares of t are {shares.round(3).tolist()}. Check their order, or pass "
-            "clusters= if whole groups drew one lot."
+            "clusters= if whole groups were randomised together."
         )
+    # Propensities that vary by row should predict the arms at least as well as the shares do.
     if np.ptp(e, axis=0).any() and log_loss(e, arm) > -np.log(shares[arm]).sum() + len(arms) + 10:
         message = f"The propensities do not fit t. Are their columns in the order {labels}?"
         warnings.warn(message, stacklevel=3)
@@ -161,26 +225,27 @@ def known(given: Any, index: Any, arms: Array, arm: Array, cluster: Array) -> Ar
 
 
 def steady_scale(table: Array) -> Scale:
-    """Centres and spreads that one typing error cannot move: they ignore each column's ends."""
+    """Means and spreads that one typing error cannot move, as each column's ends are clipped."""
     ends = -(-len(table) // 100)
     low, high = np.sort(table, axis=0)[[ends, -1 - ends]]
-    return Scale.of(np.where(low < high, np.clip(table, low, high), table))
+    return Scale.of(np.where(low < high, table.clip(low, high), table))
 
 
 def overlap_cutoffs(e: Array, arm: Array, cluster: Array) -> Array:
-    """(k,): a row is supported for arm j if its chance is above the j-th of these.
+    """(k,): a row is supported for arm j if its propensity score is above the j-th of these.
 
-    That is a tenth of the arm's share, or more: a regression only fades where a rule shuts rows
-    out. So count from the lowest chance up, and stop where the rows that got the arm are furthest
-    below that tenth. Believe it only if they are also two deviations below what e predicts.
+    The cutoff is usually a tenth of the arm's share of all rows. But where a rule shuts rows out of
+    an arm, a logistic regression gives them small scores that may still pass it. So we also count
+    who really got the arm, from the lowest score up, and raise the cutoff to where that count falls
+    furthest short of a tenth. It must also be two standard deviations below what e predicts.
     """
     cutoffs = np.bincount(arm) / len(arm) / 10
-    worth = 1 / np.bincount(cluster)[cluster]  # a cluster counts once
-    for j, chance in enumerate(e.T):
-        levels, level = np.unique(chance, return_inverse=True)
-        rows = np.cumsum(np.bincount(level, worth))
-        count = np.cumsum(np.bincount(level, worth * (arm == j)))
-        expected = np.cumsum(np.bincount(level, worth * chance))
+    weight = 1 / np.bincount(cluster)[cluster]  # a cluster counts once
+    for j, score in enumerate(e.T):
+        levels, level = np.unique(score, return_inverse=True)
+        rows, count, expected = (
+            np.bincount(level, weight * v).cumsum() for v in (1, arm == j, score)
+        )
         shortfall = rows * (count[-1] / rows[-1]) / 10 - count
         i = shortfall.argmax()
         if shortfall[i] > 0 and count[i] < expected[i] - 2 * np.sqrt(expected[i]):
@@ -188,11 +253,12 @@ def overlap_cutoffs(e: Array, arm: Array, cluster: Array) -> Array:
     return cutoffs
 
 
-# The regression's columns. An added one is a term, or a sum: weights for the columns before it.
+# The search for features. Each one that it adds is a term, or else a weighted sum of the columns
+# before it, which is stored as its array of weights.
 
 
 def _extended(Z: Array, added: list[Term | Array], fitted: int | None = None) -> Array:
-    """Z, its squares, which let a sum curve, and the added columns. Rows past `fitted` are new."""
+    """Z, its squares (so that sums can curve) and added features. Rows past `fitted` are new."""
     table = np.column_stack([Z, (Z**2 - 1) / 2, np.zeros((len(Z), len(added)))])
     for c, new in enumerate(added, start=2 * Z.shape[1]):
         is_term = isinstance(new, list)
@@ -201,53 +267,54 @@ def _extended(Z: Array, added: list[Term | Array], fitted: int | None = None) ->
 
 
 def _design(Z: Array, table: Array, added: list[Term | Array]) -> Array:
-    """Lines and terms. A term has beaten chance, so it is enlarged, and feels the penalty less."""
-    lines = np.clip(Z, -2.5, 2.5)  # one that went on into a long tail would end in huge weights
+    """The regression's columns. A term has passed a test, so we enlarge it to penalise it less."""
+    lines = Z.clip(-2.5, 2.5)  # a line that ran on into a long tail would give huge weights 1/e
     terms = [i - len(added) for i, new in enumerate(added) if isinstance(new, list)]
     return np.column_stack([lines, 4 * table[:, terms]])
 
 
 def _worth_searching(Z: Array, arm: Array, y: Array) -> Array:
-    """Up to 100 columns: those whose values or sizes go most with the arm and the outcome."""
-    targets = np.column_stack([np.eye(arm.max() + 1)[arm], y])
+    """The 100 columns whose values, or absolute values, correlate most with arm and outcome."""
+    targets = np.column_stack([_one_hot(arm), y])
     targets = Scale.of(targets).apply(targets)
-    relation = np.sum((Z.T @ targets) ** 2 + (np.abs(Z).T @ targets) ** 2, axis=1)
-    # A column with one value in nearly all rows, such as one school of 80, is too thin to bend.
+    relation = ((Z.T @ targets) ** 2 + (abs(Z).T @ targets) ** 2).sum(1)
+    # A column that is nearly constant, such as the indicator of one school in 80, is skipped.
     common = np.flatnonzero(np.ptp(np.percentile(Z, [3, 97], axis=0), axis=0))
     return np.sort(common[np.argsort(-relation[common])[:100]])
 
 
 def _heights(table: Array, ramps: Sequence[Ramp], fitted: int | None = None) -> Array:
-    """(n, ramps), standardised over all rows, or over the first `fitted`."""
+    """(n, ramps): the ramps' values, standardised over all rows, or over the first `fitted`."""
     column, low, high = np.reshape(ramps, (-1, 3)).T
-    heights = np.clip(table[:, column.astype(int)], low, high)
+    heights = table[:, column.astype(int)].clip(low, high)
     return (heights - heights[:fitted].mean(0)) / (heights[:fitted].std(0) + 1e-9)
 
 
 def _choose_columns(
     Z: Array, searched: Array, arm: Array, y: Array, cluster: Array
 ) -> list[Term | Array]:
-    """Add the best term or sum, as in Friedman's MARS, for as long as it does better than chance.
+    """Forward selection, as in Friedman's MARS: add the best feature while it beats chance.
 
-    Each is rated by what it explains of the arm and of the outcome. One that is left out is then
-    weak on both, and so makes little bias (Belloni, Chernozhukov and Hansen 2014).
+    A feature is rated by how much it explains of both the arm and the outcome. One that we leave
+    out is then weak on both, and causes little bias (Belloni, Chernozhukov and Hansen 2014).
     """
     added: list[Term | Array] = []
-    ramps, parents = _first_guesses(Z[:, searched])
+    S = Z[:, searched]
+    ramps, parents = _first_guesses(S)
     while ramps and len(added) < 20:
-        table = _extended(Z[:, searched], added)
+        table = _extended(S, added)
         search = _Search(table, _design(Z, table, added), arm, y, cluster)
-        # The new term is a parent times a ramp. A term that was found can be a parent too.
+        # A new term is a ramp times a simpler term, its parent, which may be one that we added.
         tried = parents + [term for term in added if isinstance(term, list) and len(term) < 3]
         rating, term = max(search.best(parent, ramps) for parent in search.shortlist(tried, ramps))
-        # One sum for each arm will do. Sums upon sums could single out any small group of rows.
+        # We allow one sum for each arm, since sums of sums could single out any group of rows.
         wanted = sum(not isinstance(new, list) for new in added) <= arm.max()
-        sums = [_learn_sum(search, *start) for start in search.starts(Z[:, searched]) if wanted]
+        sums = [_learn_sum(search, *start) for start in search.starts(S) if wanted]
         sum_rating, weights, steps = max(sums, key=lambda found: found[0], default=(-1, [], []))
-        # Chance gives the best of many guesses a z² near 2·log(guesses). The first column must beat
-        # 20 times as many, so that a trial keeps none.
+        # By chance alone, the best of many guesses has a z² near 2·log(guesses). We are stricter
+        # with the first feature, as if there were 20 times as many, so that a trial keeps none.
         guesses = len(tried) * len(ramps) * (arm.max() + 1) * (1 if added else 20)
-        too_small = np.sqrt(np.bincount(arm).min() / 2)  # to move an average by much of its error
+        too_small = np.sqrt(np.bincount(arm).min() / 2)  # a weaker feature causes no real bias
         if max(rating, sum_rating) < max(2 * np.log(guesses), too_small):
             break
         for _ in range(2 * len(term)):  # move the ends of each ramp in turn
@@ -264,11 +331,12 @@ def _choose_columns(
 def _learn_sum(search: "_Search", start: Array, borders: Array) -> tuple[float, Array, Array]:
     """Learn the weights w of a sum s, and the borders b of soft steps, tanh(sharpness·(s - b)).
 
-    Soft steps feel a border from afar and sharp ones place it well, so the sharpness rises as
-    Gauss-Newton moves w and b. Returns the best round's rating, w, and each step's ends.
+    A soft step has a gradient far from its border, and a sharp one places the border well. So we
+    raise the sharpness while Gauss-Newton steps move w and b. Returns the best round's rating, its
+    w, and the two ends of a ramp for each step.
     """
-    used = np.argsort(-np.abs(start))[:40]  # the columns that the start favours
-    Z, w, b = search.table[:, used], start[used], borders * search.table.dot(start).std()
+    used = np.argsort(-abs(start))[:40]  # the columns with the largest initial weights
+    Z, w, b = search.table[:, used], start[used], borders * np.std(search.table @ start)
     best: tuple[Any, ...] = (-np.inf,)
     for sharpness in np.geomspace(2, max(10, len(Z) / 30), 16):
         spread = max((Z @ w).std(), 1e-3)
@@ -276,7 +344,7 @@ def _learn_sum(search: "_Search", start: Array, borders: Array) -> tuple[float, 
         steps = np.tanh(sharpness * ((Z @ w)[:, None] - b))
         new = search.unexplained(steps)
         slopes = np.linalg.solve(new.T @ new + 1e-3 * np.eye(len(b)), new.T @ search.targets)
-        # The steps are fitted to that blend of the arms and the outcome which they explain best.
+        # There are several targets (arms and outcome). We fit the blend that is explained best.
         explained, blends = np.linalg.eigh(search.targets.T @ new @ slopes)
         heights = slopes @ blends[:, -1]
         cost = 4 * np.sum(w**2 / (w**2 + 0.003))  # each weight that is not near 0 fits some noise
@@ -286,20 +354,20 @@ def _learn_sum(search: "_Search", start: Array, borders: Array) -> tuple[float, 
         errors = search.targets @ blends[:, -1] - new @ heights
         rise = sharpness * (1 - steps**2) * heights
         J = np.column_stack([rise.sum(1, keepdims=True) * Z, -rise])  # ∂(fit)/∂w, ∂(fit)/∂b
-        # A penalty that is steep near 0 turns idle weights off, ever more so as the steps sharpen.
-        ridge = np.r_[2 / (w**2 + 0.05 / sharpness**1.5), np.ones(len(b))]
+        # This penalty is steep near 0, so it turns off the weights of irrelevant columns.
+        ridge = np.r_[2 / (w**2 + 0.05 / sharpness**1.5), np.ones_like(b)]
         pull = J.T @ errors - ridge * np.r_[w, 0 * b]
         move = np.linalg.solve(J.T @ J + np.diag(ridge + 1e-6), pull)
-        w, b = w + move[: len(w)], b + move[len(w) :]
+        w, b = np.split(np.r_[w, b] + move, [len(w)])
     _, cost, shape, w, b, sharpness = best
     weights = np.bincount(used, w, minlength=len(start))
     return search.rate(shape[:, None])[0] - cost, weights, b[:, None] + np.r_[-1.2, 1.2] / sharpness
 
 
 def _first_guesses(Z: Array) -> tuple[list[Ramp], list[Term]]:
-    """Each column's wide ramp and some narrow ones; and the parents to multiply them by."""
-    wide: list[Ramp] = []
-    narrow: list[Ramp] = []
+    """The ramps to try, one wide and several narrow for each column, and the first parents."""
+    wide = []
+    narrow = []
     for c, knots in enumerate(map(_knots, Z.T)):
         tail = len(knots) // 4
         wide.append((c, knots[tail], knots[-1 - tail]))
@@ -311,7 +379,7 @@ def _first_guesses(Z: Array) -> tuple[list[Ramp], list[Term]]:
 
 
 def _moved(table: Array, ramp: Ramp) -> list[Ramp]:
-    """The ramp, the same with either end moved, and each step along its column."""
+    """Rivals of a ramp: itself, itself with one end moved, and each step along its column."""
     c, low, high = ramp
     knots = _knots(table[:, c], range(0, 101, 2))
     ends = [(low, high), *pairwise(knots)]
@@ -327,7 +395,10 @@ def _knots(
 
 
 class _Search:
-    """Rates new columns by z², the squared z-score of their slope in a least-squares regression."""
+    """Rates a new feature by z², the squared z-score that its slope would get if it were added.
+
+    Its targets are the residuals of each arm and of the outcome, given the features so far.
+    """
 
     def __init__(self, table: Array, design: Array, arm: Array, y: Array, cluster: Array) -> None:
         self.table = table
@@ -335,47 +406,57 @@ class _Search:
         self.design = np.insert(design, 0, 1.0, axis=1)
         gram = self.design.T @ self.design
         self.solver = np.linalg.pinv(gram, rcond=1e-10, hermitian=True) @ self.design.T
-        given = np.eye(arm.max() + 1)[arm]
-        surprises = self.unexplained(given - fit_propensity(design, arm, 1.0)(design))
+        given = _one_hot(arm)
+        arm_residuals = self.unexplained(given - fit_propensity(design, arm, 1.0)(design))
         # The arm's own effect is taken out of y, or a term would be rated for it twice.
         effects = np.linalg.lstsq(self.unexplained(given), self.unexplained(y), rcond=1e-8)[0]
         untreated = y - given @ effects
-        self.left = np.column_stack([surprises, self.unexplained(untreated)]).T  # (k + 1, n)
-        # In units of their noise. An arm counts for less, since one arm's gain is another's loss.
-        units = np.r_[np.full(given.shape[1], 2**0.5), 1] * self.left.std(1) + 1e-6
-        self.targets = self.left.T / units
-        self.whole = np.column_stack([given, untreated]) / units  # with what the design explains
-        # Halfway between a row's own variance and the mean one: a rare arm fools either alone.
-        self.noise = (self.left**2 + self.left.var(1, keepdims=True)) / 2 + 1e-20
-        self.noise /= max(1 - len(gram) / len(arm), 1e-9)  # the design has fitted some of it
+        self.residuals = np.column_stack(
+            [arm_residuals, self.unexplained(untreated)]
+        ).T  # (k + 1, n)
+        # Each target is scaled by its noise. An arm counts half, since the arms mirror one another.
+        units = np.sqrt([2] * len(effects) + [1]) * self.residuals.std(1) + 1e-6
+        self.targets = self.residuals.T / units
+        self.whole = (
+            np.column_stack([given, untreated]) / units
+        )  # the targets before any regression
+        # A row's variance is taken halfway between its squared residual and the mean one. Either
+        # alone gives false alarms when an arm is rare.
+        self.noise = (self.residuals**2 + self.residuals.var(1, keepdims=True)) / 2 + 1e-20
+        self.noise /= max(1 - len(gram) / len(arm), 1e-9)  # residuals understate the noise
 
     def unexplained(self, columns: Array) -> Array:
+        """The residuals of these columns, after a regression on the features so far."""
         return columns - self.design @ (self.solver @ columns)
 
     def _rating(self, z2: Array) -> Array:
-        """z² of the arm that a term explains best, plus that of the outcome, within a limit."""
+        """The z² of the arm that a feature explains best, plus the z² of the outcome.
+
+        The outcome's part is limited, because a feature that predicts no arm is no confounder.
+        """
         of_arm = z2[:-1].max(0)
-        return of_arm + np.minimum(z2[-1], 2 * of_arm)  # what moves no arm confounds nothing
+        return of_arm + np.minimum(z2[-1], 2 * of_arm)
 
     def starts(self, Z: Array) -> list[tuple[Array, Array]]:
-        """Weights and borders: the directions in which the targets rise most, and bend most."""
+        """Initial weights and borders for a sum: where the targets rise most, and curve most."""
         table = self.table
         gram = table.T @ table + len(table) / 100 * np.eye(table.shape[1])
         slopes = np.linalg.solve(gram, table.T @ (self.whole - self.whole.mean(0)))
-        # The outcome sharpens the arms' direction, unless it also follows a line of its own.
-        arms = np.linalg.svd(slopes[:, :-1], full_matrices=False)[0][:, 0]
-        both = np.linalg.svd(slopes, full_matrices=False)[0][:, 0]
-        curvatures = (Z.T * target @ Z for target in self.targets.T)  # Li's Hessian directions
+        # The outcome can help to find the arms' direction, or mislead, so we try with and without.
+        arms, both = (
+            np.linalg.svd(S, full_matrices=False)[0][:, 0] for S in (slopes[:, :-1], slopes)
+        )
+        curvatures = (Z.T * target @ Z for target in self.targets.T)  # as in Li (1992)
         bend = np.linalg.eigh(sum(H @ H for H in curvatures))[1][:, -1]
         bend = np.pad(bend, (0, len(arms) - len(bend)))
-        one, two = np.zeros(1), np.array([-0.8, 0.8])
+        one, two = np.r_[0.0], np.r_[-0.8, 0.8]
         return [(arms, one), (both, one), (arms, two), (bend, two)]
 
     def shortlist(self, parents: list[Term], ramps: list[Ramp]) -> list[Term]:
-        """No parent, and the three that do best in a quick look which ignores the design."""
+        """The parents worth a full rating: the empty one, and the best three by a quick rating."""
         P = np.array([_heights(self.table, parent).prod(1) for parent in parents])
         H = _heights(self.table, ramps)
-        sums = np.array([P * left @ H for left in self.left])
+        sums = np.array([P * r @ H for r in self.residuals])
         variances = np.array([P**2 * noise @ H**2 for noise in self.noise])
         ratings = self._rating(sums**2 / (variances + 1e-100)).max(1)
         return [[], *(parents[i] for i in np.argsort(-ratings)[:3])]
@@ -389,10 +470,10 @@ class _Search:
     def rate(self, columns: Array) -> tuple[float, int]:
         """The rating of the best of these columns, and its position."""
         new = self.unexplained(columns)
-        z2 = (self.left @ new) ** 2 / (self.noise @ (new**2 + 1e-6))
-        i = int(self._rating(z2).argmax())
-        # Rows that are alike within a cluster add less than they seem to.
-        errors = self.left * new[:, i]
-        together = np.array([np.sum(np.bincount(self.cluster, row) ** 2) for row in errors])
-        worth = np.sum(errors**2, axis=1) / (together + 1e-100)
-        return float(self._rating(z2[:, i] * np.minimum(worth, 1))), i
+        z2 = (self.residuals @ new) ** 2 / (self.noise @ (new**2 + 1e-6))
+        i = self._rating(z2).argmax()
+        # Rows of one cluster may err together, so we lower z² to its cluster-robust value.
+        errors = self.residuals * new[:, i]
+        together = np.square([np.bincount(self.cluster, row) for row in errors]).sum(1)
+        deflation = (errors**2).sum(1) / (together + 1e-100)
+        return self._rating(z2[:, i] * deflation.clip(max=1)), i

@@ -1,6 +1,6 @@
 """How often the doubly robust checks are right. Run it from the project's root:
 
-    PYTHONPATH=. python benchmarks/checks.py nulls coverage trials [--runs N]
+    PYTHONPATH=. python benchmarks/checks.py nulls coverage clusters ratios trials [--runs N]
     PYTHONPATH=. python benchmarks/checks.py doubleml
     PYTHONPATH=. python benchmarks/checks.py nsw 401k star hillstrom shuffles [--out DIR]
 
@@ -15,7 +15,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ import data
 from baselines import OLS2
 from doubly_robust import CrossFit, cross_fit
 from estimator import Array
+from intervals import quotient, total
 from metaite_lab import cli
 from metaite_lab.tables import markdown
 from nets import sigmoid
@@ -43,7 +44,7 @@ class Null(NamedTuple):
     rows: int = 1000
     columns: int = 6
     cluster_rows: int = 1  # a cluster shares its first three columns and its arm
-    third_arm: float = 0.0  # the share of rows that get another arm, by lot
+    third_arm: float = 0.0  # the share of rows that get another arm, at random
 
 
 def both_ends(X: Array) -> Array:
@@ -174,6 +175,109 @@ def coverage(runs: int) -> None:
     for risks in [(0.3, 0.05), (0.7, 0.95)]:
         rates = np.mean([covered_with_few_events(seed, risks) for seed in range(runs)], axis=0)
         print(f"Risks of {risks}: the small arm's mean {rates[0]:.3f}, the average {rates[1]:.3f}")
+
+
+# Clusters whose rows share a level that no column records
+
+
+class Design(NamedTuple):
+    sizes: Array  # the rows in each cluster
+    whole: float = 0.0  # the share of clusters whose rows all get one arm
+    third_arm: float = 0.0  # the share of rows that get another arm, at random
+    matched: bool = False  # whether each pair has one row of each arm
+
+
+DESIGNS = {
+    "40 sites of 20 rows": Design(np.full(40, 20)),
+    "40 sites of 2 to 90 rows": Design(np.geomspace(2, 90, 40).astype(int)),
+    "8 sites of 100 rows": Design(np.full(8, 100)),
+    "400 pairs": Design(np.full(400, 2)),
+    "400 pairs, each with both arms": Design(np.full(400, 2), matched=True),
+    "a panel: 160 people, 5 times": Design(np.full(160, 5)),
+    "the same, with three arms": Design(np.full(160, 5), third_arm=0.2),
+    "40 sites, each wholly in one arm": Design(np.full(40, 20), whole=1),
+    "1 to 30 rows, a third wholly in one arm": Design(np.tile([1, 2, 5, 30], 20), whole=1 / 3),
+}
+
+
+def clustered_study(design: Design, seed: int, pull: float, effect: float) -> tuple[Array, ...]:
+    """X, t, y and clusters. A cluster's level adds to y, and `pull` times it to the log odds."""
+    rng = np.random.default_rng(seed)
+    count = len(design.sizes)
+    cluster = np.repeat(np.arange(count), design.sizes)
+    n = len(cluster)
+    X = rng.normal(size=(n, 3))
+    X[:, 1] += rng.normal(size=count)[cluster]
+    level = lean = rng.normal(size=count)[cluster]
+    if design.whole == 1:
+        # No method can tell a hidden level from the arm here, so the confounder is a site's mean.
+        lean = 0.7 * (np.bincount(cluster, X[:, 1]) / design.sizes)[cluster]
+        level = lean + 0.4 * level
+    own = 0.7 * X[:, 0] - 0.4 + rng.logistic(size=n)
+    whole = (rng.random(count) < design.whole)[cluster]
+    t = 1 * (pull * lean + np.where(whole, rng.logistic(size=count)[cluster], own) > 0)
+    if design.matched:
+        t = 1 * (own > own[np.arange(n) ^ 1])  # the row that leans more than its partner
+    t[rng.random(n) < design.third_arm] = 2
+    return X, t, X[:, 0] + X[:, 1] + level + effect * (t == 1) + rng.normal(size=n), cluster
+
+
+def findings(X: Array, t: Array, y: Array, cluster: Array) -> list[bool]:
+    """Is an effect found, with or without a warning? By cross_fit, and by a plain regression.
+
+    The regression is the control. It has cluster-robust errors, but ignores what clusters share.
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        ours = cross_fit(OLS2(), X, t=t, y=y, clusters=cluster).average(T1=1)
+    others = np.column_stack([np.ones(len(t)), X, t == 2])
+    d, rest = (v - others @ np.linalg.lstsq(others, v, rcond=None)[0] for v in (1.0 * (t == 1), y))
+    return [ours.p < 0.05, total([quotient(d * rest, d**2, cluster)]).p < 0.05]
+
+
+def clusters(runs: int) -> None:
+    """False findings where clusters confound, and the power to find 0.3 where they do not."""
+    rows = [["clusters", "false findings", "regression", "power", "regression"]]
+    for name, design in DESIGNS.items():
+        rows.append([name])
+        for pull, effect in [(1.2, 0.0), (0.0, 0.3)]:
+            found = [findings(*clustered_study(design, seed, pull, effect)) for seed in range(runs)]
+            rows[-1] += [f"{rate:.2f}" for rate in np.mean(found, axis=0)]
+    print(markdown(rows))
+
+
+# Risk ratios when events are rare
+
+
+def score_test_accepts(events: Array, sizes: Array, ratio: float) -> bool:
+    """Koopman's test: Pearson's χ², at the likeliest pair of risks that has this ratio."""
+    b = ratio * (sizes[1] + events[0]) + sizes[0] + events[1]
+    a = ratio * sizes.sum()
+    risks = (b - np.sqrt(b**2 - 4 * a * events.sum())) / (2 * a) * np.array([1, ratio])
+    return np.sum((events - sizes * risks) ** 2 / (sizes * risks * (1 - risks))) < 1.96**2
+
+
+def ratios(runs: int) -> None:
+    """Trials of 1,000 controls and 100 treated. An arm with no event has no ratio."""
+    rows = [["events expected", "has a ratio", "holds the truth", "score interval", "conflicts"]]
+    sizes = np.array([1000, 100])
+    t = np.repeat([0, 1], sizes)
+    for expected in [(100, 1), (10, 1), (1, 1), (1, 10), (100, 2), (100, 5), (100, 20), (800, 95)]:
+        risks = expected / sizes
+        truth = risks[1] / risks[0]
+        verdicts = []
+        for rng in map(np.random.default_rng, range(runs)):
+            y = rng.random(len(t)) < risks[t]
+            X = rng.normal(size=(len(t), 2))
+            found = cross_fit(OLS2(), X, t=t, y=y, propensities=sizes / len(t))
+            with suppress(ValueError):
+                ratio = found.ratio()
+                theirs = score_test_accepts(np.bincount(t, y), sizes, truth)
+                conflict = found.average().p < 0.05 and ratio.low <= 1 <= ratio.high
+                verdicts.append([ratio.low <= truth <= ratio.high, theirs, conflict])
+        rates = [len(verdicts) / runs, *np.mean(verdicts, axis=0)]
+        rows.append(["{} and {}".format(*expected), *(f"{rate:.2f}" for rate in rates)])
+    print(markdown(rows))
 
 
 # DoubleML, on the same out-of-fold predictions
@@ -311,7 +415,13 @@ def shuffles(out: Path, model: str) -> Claims:
     yield max(gains, varies) <= 3, f"of 20, {gains} claim a gain and {varies} variation"
 
 
-SIMULATED = {"nulls": nulls, "coverage": coverage, "trials": trials}
+SIMULATED = {
+    "nulls": nulls,
+    "coverage": coverage,
+    "clusters": clusters,
+    "ratios": ratios,
+    "trials": trials,
+}
 PUBLIC = {"nsw": nsw, "401k": savings, "star": star, "hillstrom": hillstrom, "shuffles": shuffles}
 
 

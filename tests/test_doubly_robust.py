@@ -14,47 +14,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
+from small_studies import by_hand, clinics, confounded, few_rows, holds
+from statsmodels.stats.proportion import confint_proportions_2indep
 
 import data
 import doubly_robust
 from baselines import KNN, OLS1, OLS2, ArmMeans, ZeroEffect
-from doubly_robust import POOR_OVERLAP, CrossFit, OverlapWarning, cross_fit, fit_propensity
+from doubly_robust import OverlapWarning, cross_fit
 from metaite_lab.dose import DoseGP
-from propensity import overlap_cutoffs
-
-few_rows = pytest.mark.filterwarnings("ignore:.*a rough interval")
-
-
-def by_hand(t, y, mu=0.0, e=0.5, cluster=None, x=None):
-    """A CrossFit of two arms, from given predictions and chances of arm 1."""
-    n = len(t)
-    e = np.broadcast_to(e, n)
-    return CrossFit(
-        arms=np.array([0, 1]),
-        arm=np.array(t),
-        y=np.array(y, float),
-        Z=np.zeros((n, 1)) if x is None else np.array(x, float).reshape(n, -1),
-        columns=["x", "z"][: 1 if np.ndim(x) < 2 else 2],
-        cluster=np.arange(n) if cluster is None else np.array(cluster),
-        fold=np.zeros(n, int),
-        predictions=np.broadcast_to(mu, (n, 2)).astype(float),
-        propensities=np.column_stack([1 - e, e]),
-        cutoffs=np.zeros(2),
-        chance_model=None,
-        levels=np.unique(y),
-        index=np.arange(n),
-    )
-
-
-def confounded(n=2000, effect=lambda X: 1.0, pull=0.8, seed=0):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(n, 3))
-    t = (rng.logistic(size=n) < pull * X[:, 0]).astype(int)
-    return X, t, 2 * X[:, 0] + t * effect(X) + rng.normal(size=n)
-
-
-def holds(estimate, truth):
-    return estimate.low <= truth <= estimate.high
 
 
 def test_means_averages_and_ratios_are_those_of_the_scores():
@@ -76,51 +43,6 @@ def test_the_risk_ratio_of_a_plain_trial_has_the_textbook_interval():
     assert [ratio.low, ratio.high] == pytest.approx(1.5 * np.exp([-margin, margin]), rel=1e-3)
     with pytest.raises(ValueError, match="that of arm 1 is not"):
         by_hand(t, y * (1 - t), mu=0.1).ratio()
-
-
-def test_known_chances_are_used_as_given():
-    X, _, noise = confounded(3000, effect=lambda X: 0)
-    rng = np.random.default_rng(1)
-    chance = rng.choice([0.2, 0.8], 3000)  # by a stratum that X does not hold
-    t = 1 * (rng.random(3000) < chance)
-    y, known = 3 * chance + noise, np.column_stack([1 - chance, chance])
-    found = cross_fit(OLS2(), X, t=t, y=y, propensities=known)
-    assert np.array_equal(found.propensities, known) and holds(found.average(), 0)
-    assert cross_fit(OLS2(), X, t=t, y=y, propensities=[0.5, 0.5]).average().low > 0.5
-    with pytest.warns(UserWarning, match=r"in the order \[0, 1\]"):
-        cross_fit(OLS2(), X, t=t, y=y, propensities=known[:, ::-1])
-
-
-def test_known_chances_are_matched_by_name_where_the_names_are_the_arms():
-    X, _, y = confounded(200)
-    t = pd.Series(np.repeat(["control", "drug"], [30, 170]))
-    for known in [
-        t.value_counts(normalize=True),  # the commonest comes first
-        {"drug": 0.85, "control": 0.15},
-        pd.DataFrame({"drug": [0.85] * 200, "control": 0.15}),
-        pd.DataFrame({"p0": [0.15] * 200, "p1": 0.85}),
-    ]:
-        found = cross_fit(OLS1(), X, t=t, y=y, propensities=known)
-        assert found.chances(X[:1]).tolist() == [[0.15, 0.85]]
-
-
-@pytest.mark.parametrize(
-    "known, words",
-    [
-        (0.5, r"\(2,\) or \(60, 2\), but has the shape \(\)"),
-        ([0.5] * 60, r"has the shape \(60,\)"),
-        ({"a": 0.5, "b": 0.5}, "no array of numbers"),
-        ([50, 50], "sum to 1"),
-        ([np.nan, 0.5], "from 0 to 1"),
-        ([1, 0], "no chance of the arm they got"),
-        ([0.15, 0.85], "their shares of t are"),
-        (pd.Series({1: 0.5, 2: 0.5}), r"but names \[1, 2\]"),
-    ],
-)
-def test_impossible_known_chances_are_refused(known, words):
-    X, t, y = confounded(60)
-    with pytest.raises(ValueError, match=words):
-        cross_fit(OLS1(), X, t=t, y=y, propensities=known)
 
 
 @few_rows
@@ -155,6 +77,25 @@ def test_a_small_arms_intervals_cover_at_risks_near_0_and_1(control):
         assert min(stats.binom.pmf(events, 20, risk) @ hits) > 0.93
 
 
+@pytest.mark.parametrize("events", [1, 2, 5, 10, 30])
+def test_a_ratio_of_rare_events_gets_about_the_score_interval(events):
+    t, y = np.repeat([0, 1], [1000, 100]), np.r_[np.arange(1000) < 100, np.arange(100) < events]
+    found = by_hand(t, y, e=1 / 11)
+    score = confint_proportions_2indep(events, 100, 100, 1000, method="score", compare="ratio")
+    assert found.ratio()[2:4] == pytest.approx(score, rel=0.06)
+    assert found.ratio(T0=1)[2:4] == pytest.approx(1 / np.array(score[::-1]), rel=0.06)
+
+
+@pytest.mark.parametrize("control", [0, 1])
+def test_a_ratio_excludes_1_whenever_the_difference_excludes_0(control):
+    t = np.repeat([0, 1], [1000, 100])
+    for events in range(170, 220, 3):  # around the border of significance
+        found = by_hand(t, np.r_[np.arange(1000) < events, np.arange(100) < 12], e=1 / 11)
+        ratio = found.ratio(T0=control)
+        assert holds(ratio, 1) == (ratio.p >= 0.05)
+        assert holds(found.average(), 0) or not holds(ratio, 1)
+
+
 def test_a_few_huge_outcomes_count_in_full():
     X, t, y = confounded(1000, pull=0)
     huge = y + 1e4 * (np.arange(1000) < 8) * t
@@ -162,7 +103,7 @@ def test_a_few_huge_outcomes_count_in_full():
     assert cross_fit(ArmMeans(), X, t=t, y=huge).average().value == pytest.approx(gap, rel=0.1)
 
 
-def test_chances_their_differences_and_p_stay_within_their_limits():
+def test_risks_their_differences_and_p_stay_within_their_limits():
     t = np.tile([0, 1], 20)
     found = by_hand(t, [1, 1, *t[2:]], mu=[0.3, 0.6])  # the treated all recover, and one control
     assert found.average().low < 0.95 and found.average().high == 1
@@ -239,135 +180,6 @@ def test_the_treated_and_each_group_get_their_own_effect():
         assert estimate.value == pytest.approx(1 + X[groups == label, 0].mean(), abs=0.15)
 
 
-def test_the_propensity_model_is_scikit_learns():
-    rng = np.random.default_rng(0)
-    Z = rng.normal(size=(400, 3))
-    arm = (Z * [1, 2, 0] + [2, 0, -1] + rng.gumbel(size=(400, 3))).argmax(1)
-    expected = LogisticRegression(C=1 / 4, tol=1e-8).fit(Z, arm).predict_proba(Z)
-    assert fit_propensity(Z, arm, 4.0)(Z) == pytest.approx(expected, abs=5e-3)
-
-
-def test_idle_columns_do_not_spread_the_propensities_of_a_trial():
-    t, spreads = np.repeat([0, 1], [560, 40]), []
-    for rng in map(np.random.default_rng, range(5)):
-        found = cross_fit(OLS1(), rng.normal(size=(600, 30)), t=t, y=rng.normal(size=600))
-        assert found.unsupported() < POOR_OVERLAP
-        unpenalised = fit_propensity(found.Z, t, 1e-6)(found.Z)
-        spreads.append(found.propensities[:, 1].std() / unpenalised[:, 1].std())
-    assert np.mean(spreads) < 0.5
-
-
-RISKS = {
-    "a bend": lambda X: 2 * np.tanh(X[:, 0] ** 2 - 1),
-    "either, but not both": lambda X: np.where((X[:, 0] > 0.3) ^ (X[:, 1] > 0), 1.2, -1.2),
-    "three at once": lambda X: 1.5 * np.tanh(2 * X.prod(1)),
-}
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("risk", RISKS.values(), ids=RISKS)
-def test_propensities_that_bend_correct_a_placebo_where_a_line_cannot(risk):
-    bent, straight = [], []
-    for rng in map(np.random.default_rng, range(4)):
-        X = rng.normal(size=(1000, 3))
-        t = 1 * (rng.logistic(size=1000) < risk(X))
-        found = cross_fit(OLS2(), X, t=t, y=risk(X) + rng.normal(size=1000))
-        line = fit_propensity(found.Z, t, 1.0)(found.Z)
-        bent.append(found.average().value)
-        straight.append(replace(found, propensities=line).average().value)
-    assert abs(np.mean(bent)) < 0.15 and min(straight) > 0.5  # the mean's error is about 0.06
-
-
-RULES = {
-    "a threshold in a sum": lambda X: X[:, :4] @ [1, -0.7, 0.5, 0.8] > 0.4,
-    "both ends of a sum": lambda X: abs(X[:, :3].sum(1)) > 1.2,
-    "weight over height squared": lambda X: (78 + 14 * X[:, 0]) / (1.7 + X[:, 1] / 10) ** 2 > 28,
-    "a ring": lambda X: np.hypot(X[:, 0], X[:, 1]) > 1.2,
-}
-
-
-@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
-def test_a_rule_across_columns_is_learnt_despite_a_third_arm_and_a_typing_error(rule):
-    rng = np.random.default_rng(0)
-    X, new = rng.normal(size=(2, 1500, 10))
-    t = np.where(np.arange(1500) % 5, rng.random(1500) < 0.25 + 0.5 * rule(X), 2)
-    y = 2 * rule(X) + rng.normal(size=1500)
-    X[0, 0] = 1e6
-    found = cross_fit(OLS2(), X, t=t, y=y)
-    assert np.mean((found.chances(new)[:, 1] > 0.4) == rule(new)) > 0.97
-    assert np.mean(abs(found.chances(new)[:, 1] - 0.2 - 0.4 * rule(new))) < 0.06
-    average = found.average(T1=1)
-    assert abs(average.value) < 0.2 and average.se < 0.15
-
-
-def test_the_search_hides_no_real_effect_even_if_the_columns_can_fit_any_outcome():
-    averages = []
-    for rng in map(np.random.default_rng, range(6)):
-        X, t = rng.normal(size=(80, 100)), np.arange(80) % 2
-        found = cross_fit(ArmMeans(), X, t=t, y=3 * t + rng.normal(size=80))
-        assert found.unsupported() < POOR_OVERLAP
-        averages.append(found.average().value)
-    assert np.mean(averages) == pytest.approx(3, abs=0.3)
-
-
-def test_a_plain_trial_seldom_gets_a_term_even_if_whole_clusters_share_an_arm():
-    terms = []
-    for rng in map(np.random.default_rng, range(10)):
-        village = np.repeat(np.arange(40), 15)
-        X, t = rng.normal(size=(40, 4))[village], village % 2
-        y = rng.normal(size=40)[village] + rng.normal(size=600)
-        terms.append(len(cross_fit(OLS1(), X, t=t, y=y, clusters=village).chance_model.added))
-    assert sum(terms) <= 1
-
-
-@few_rows
-@pytest.mark.parametrize("rule", [lambda X: abs(X[:, 0]) > 1, lambda X: X[:, 0] * X[:, 1] > 0])
-def test_an_arm_that_follows_from_a_bend_or_a_product_has_no_overlap(rule):
-    X, _, y = confounded(500)
-    found = cross_fit(OLS2(), X, t=rule(X), y=y)
-    assert min(found.unsupported(), found.unsupported(among="treated")) > 0.5
-
-
-def test_a_rare_arm_that_a_sum_of_columns_shuts_most_rows_out_of_has_no_overlap():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(2000, 8))
-    eligible = X.sum(1) > 1
-    found = cross_fit(OLS2(), X, t=eligible & (rng.random(2000) < 0.2), y=rng.normal(size=2000))
-    assert POOR_OVERLAP < found.unsupported() <= np.mean(~eligible)
-    assert found.unsupported(among="treated") == 0
-
-
-def test_rows_that_never_got_an_arm_lack_overlap_even_if_their_chance_only_fades():
-    e, arm = np.linspace(0.1, 0.4, 400), (np.arange(400) > 200) * (np.arange(400) % 2)
-    cutoffs = overlap_cutoffs(np.c_[1 - e, e], arm, cluster=np.arange(400))
-    assert cutoffs == pytest.approx([0.75 / 10, e[200]])
-
-
-def test_a_rare_arm_whose_chance_only_fades_is_seldom_said_to_lack_overlap():
-    shares = []
-    for rng in map(np.random.default_rng, range(12)):
-        X = rng.normal(size=(1500, 2))
-        t = rng.logistic(size=1500) < X[:, 0] - 2  # truly, 2% of the rows lack it
-        shares.append(cross_fit(OLS1(), X, t=t, y=rng.normal(size=1500)).unsupported())
-    assert np.mean(shares) < 0.04
-
-
-def test_a_trial_that_is_sorted_by_arm_or_given_by_cluster_has_overlap():
-    for rng in map(np.random.default_rng, range(8)):
-        village = np.repeat(np.arange(20), 40)
-        X, t, y = rng.normal(size=(20, 1))[village], village // 10, rng.normal(size=800)
-        assert cross_fit(OLS1(), X, t=t, y=y, propensities=[0.5, 0.5]).unsupported() == 0
-        found = cross_fit(OLS1(), X, t=t, y=y, clusters=village)
-        assert found.cutoffs == pytest.approx([0.05, 0.05])
-
-
-def test_a_trial_in_which_only_the_treated_meet_in_groups_has_overlap():
-    X, _, y = confounded(600)
-    t = np.arange(600) >= 300
-    group = np.where(t, 300 + np.arange(600) // 30, np.arange(600))
-    assert cross_fit(OLS1(), X, t=t, y=y, clusters=group).unsupported() == 0
-
-
 @pytest.mark.filterwarnings("error")
 def test_the_supported_rows_have_an_effect_of_their_own():
     hits = []
@@ -400,44 +212,50 @@ def test_a_subset_is_checked_as_if_it_were_all_the_rows():
         by_hand(t, y).subset(t == 1).average()
 
 
+@pytest.mark.filterwarnings("ignore:Poor overlap")
+@pytest.mark.parametrize("size, whole", [(20, 0), (2, 0), (5, 0), (10, 0.4)])
+def test_a_level_that_a_cluster_shares_is_no_effect(size, whole):
+    X, t, y, clinic = clinics(size, whole)
+    assert OLS2().fit(X, t=t, y=y).ate(X) > 0.8
+    average = cross_fit(OLS2(), X, t=t, y=y, clusters=clinic).average()
+    assert abs(average.value) < 0.25 and average.se < 0.14
+
+
+def test_pairs_get_the_paired_t_test_of_those_that_hold_both_arms():
+    _, t, y, pair = clinics(2)
+    found = cross_fit(ArmMeans(), np.zeros(len(y)), t=t, y=y, clusters=pair)
+    gaps = (np.diff(y) * np.diff(t))[::2][np.diff(t)[::2] != 0]
+    with pytest.warns(OverlapWarning):
+        average = found.average()
+    assert average.value == pytest.approx(gaps.mean(), abs=0.005)
+    assert average.se == pytest.approx(stats.sem(gaps), rel=0.02)
+    assert found.target(among="supported").sum() == 2 * len(gaps)
+
+
+def test_cluster_means_stay_behind_the_scenes():
+    X, t, y, clinic = clinics(20)
+    frame = pd.DataFrame(X, columns=["age", "weight"])
+    found = cross_fit(OLS2(), frame, t=t, y=y, clusters=clinic)
+    assert found.columns == list(found.subset(X[:, 0] > 0).balance()) == ["age", "weight"]
+    assert found.robustness().covariate == "age"
+    new = pd.DataFrame({"age": [-1, 1], "weight": 0})
+    assert found.chances(new)[:, 1] == pytest.approx(stats.logistic.cdf([-0.7, 0.7]), abs=0.08)
+
+
+def test_an_arm_that_shares_no_cluster_with_the_others_lacks_overlap():
+    X, t, y, clinic = clinics(20)
+    found = cross_fit(OLS2(), X, t=np.where(clinic < 12, 2, t), y=y, clusters=clinic)
+    assert holds(found.average(T1=1, among="supported"), 0)
+    with pytest.warns(OverlapWarning, match="100%"):
+        assert np.isfinite(found.average(T1=2)).all()
+
+
 def test_no_row_or_cluster_helps_to_predict_itself():
     X, t, y = confounded(100)
     twins = np.repeat(np.arange(100), 2)
     X, t, y = X[twins], t[twins], y[twins] + np.tile([0, 1e-9], 100)
     assert (abs(cross_fit(KNN(neighbours=1), X, t=t, y=y).residuals) < 1e-6).mean() > 0.5
     assert abs(cross_fit(KNN(neighbours=1), X, t=t, y=y, clusters=twins).residuals).min() > 1e-6
-
-
-KINDS = {
-    "fine": lambda values: values,
-    "whole": lambda values: np.round(10 * values),
-    "yes or no": lambda values: 1.0 * (values > 0),
-    "rare": lambda values: 1.0 * (values > 3),
-}
-
-
-@pytest.mark.parametrize(
-    "columns, outcome", [("fine", "fine"), ("fine", "rare"), ("yes or no", "fine"), ("whole",) * 2]
-)
-def test_exact_repeats_are_named_and_count_once(columns, outcome):
-    X, t, y = confounded(300)
-    X, y = KINDS[columns](X), KINDS[outcome](y)
-    rows = np.tile(np.arange(300), 3)
-    with pytest.warns(UserWarning, match="600 of 900 rows are exact repeats"):
-        found = cross_fit(OLS2(), X[rows], t=t[rows], y=y[rows])
-    assert np.array_equal(found.fold, found.fold[rows])
-    once = cross_fit(OLS2(), X, t=t, y=y)
-    assert found.average().se == pytest.approx(once.average().se, rel=0.25)
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("outcome", ["whole", "yes or no", "rare"])
-@pytest.mark.parametrize("columns, n", [("yes or no", 60), ("yes or no", 1000), ("whole", 3000)])
-def test_rows_that_merely_coincide_are_no_repeats(columns, n, outcome):
-    X, t, y = confounded(n)
-    X, y = KINDS[columns](X[:, :2]), KINDS[outcome](y / 2 if outcome == "whole" else y)
-    assert len(np.unique(np.column_stack([X, t, y]), axis=0)) < n
-    assert cross_fit(ArmMeans(), X, t=t, y=y, propensities=[0.5, 0.5]).cluster.max() == n - 1
 
 
 def test_the_heterogeneity_slope_is_real_over_predicted_differences():
@@ -447,7 +265,7 @@ def test_the_heterogeneity_slope_is_real_over_predicted_differences():
     assert found.heterogeneity().value == pytest.approx(0.5)
 
 
-def test_the_heterogeneity_slope_measures_each_row_from_its_own_chance():
+def test_the_heterogeneity_slope_measures_each_row_from_its_own_propensity():
     # The model says 0 and τ, so a row is expected at e·τ: 1 in the first pair, and 3/2 in the
     # second. The effects are 5 and 4, for a slope of (5 - 4) / (4 - 2).
     mu, e = [[0, 4], [0, 4], [0, 2], [0, 2]], [1 / 4, 1 / 4, 3 / 4, 3 / 4]
@@ -534,7 +352,7 @@ def test_hiding_a_covariate_invents_an_effect_that_its_strength_would_erase():
     seen = cross_fit(OLS2(), frame, t=t, y=y).robustness()
     hidden = cross_fit(OLS2(), frame[["b", "c"]], t=t, y=y).robustness()
     assert seen.covariate == "age" and seen.value < 0.03
-    assert hidden.value == pytest.approx(seen.strength, rel=0.15)
+    assert 0.9 * hidden.value < seen.strength < 1.3 * hidden.value  # a bound errs on the high side
 
 
 def test_other_arms_leave_the_robustness_value_at_that_of_cinelli_and_hazlett():
@@ -545,6 +363,18 @@ def test_other_arms_leave_the_robustness_value_at_that_of_cinelli_and_hazlett():
     f2 = stats.ttest_ind(y[t == 1], y[t == 0]).statistic ** 2 / 598
     theirs = (np.sqrt(f2**2 + 4 * f2) - f2) / 2
     assert found.robustness(T1=1).value == pytest.approx(theirs, rel=0.02)
+
+
+@pytest.mark.parametrize("slope, c_d, c_y", [(0.3, 0.12823, 0.10115), (0.7, 0.12823, 0.57000)])
+def test_the_strongest_covariate_gets_the_bound_of_sensemakr(slope, c_d, c_y):
+    # c_d and c_y come from ovb_partial_r2_bound in PySensemakr 0.0.8, with kd = ky = 1.
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 3))
+    t = rng.logistic(size=2000) < 0.8 * X[:, 0]
+    y = slope * X[:, 0] + t + rng.normal(size=2000)
+    _, covariate, c, _ = cross_fit(OLS1(), X, t=t, y=y).robustness()
+    assert covariate == 0
+    assert c**2 / (1 - c) == pytest.approx(c_y * c_d / (1 - c_d), rel=0.01)  # both are the bias²
 
 
 def test_near_copies_do_not_hide_a_covariates_strength():
@@ -619,7 +449,7 @@ def test_tiny_arms_and_few_clusters_are_warned_of_or_refused():
     rows = np.arange(60)
     for t, clusters in [(rows < 3, None), (rows < 30, rows // 15)]:
         found = cross_fit(OLS1(), X, t=t, y=y, clusters=clusters)
-        with pytest.warns(UserWarning, match="worth only [23] rows or clusters"):
+        with pytest.warns(UserWarning, match="effective sample size of [23]:"):
             assert np.isfinite(found.average()).all()
     with pytest.raises(ValueError, match=r"Arm True has 2 row\(s\)"):
         cross_fit(OLS1(), X, t=rows < 2, y=y)

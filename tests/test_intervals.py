@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy import stats
+from small_studies import confounded
 
+from baselines import OLS2, ArmMeans
+from doubly_robust import cross_fit
 from intervals import f_tail, quotient, satterthwaite, t_estimate, t_quantile, t_tail, total
 
 TAILS = [0.999, 0.5, 0.05, 1e-3]
@@ -54,3 +57,35 @@ def test_a_mean_of_equal_clusters_gets_the_t_interval_of_the_clusters_means():
     test = stats.ttest_1samp(y.mean(1), 0)
     assert total([part])[2:] == approx((*test.confidence_interval(), test.pvalue), rel=1e-5)
     assert part.size == approx(6)
+
+
+KINDS = {
+    "fine": lambda values: values,
+    "whole": lambda values: np.round(10 * values),
+    "binary": lambda values: 1.0 * (values > 0),
+    "rare": lambda values: 1.0 * (values > 3),
+}
+
+
+@pytest.mark.parametrize(
+    "columns, outcome", [("fine", "fine"), ("fine", "rare"), ("binary", "fine"), ("whole",) * 2]
+)
+def test_exact_repeats_are_named_and_count_once(columns, outcome):
+    X, t, y = confounded(300)
+    X, y = KINDS[columns](X), KINDS[outcome](y)
+    rows = np.tile(np.arange(300), 3)
+    with pytest.warns(UserWarning, match="600 of 900 rows are exact repeats"):
+        found = cross_fit(OLS2(), X[rows], t=t[rows], y=y[rows])
+    assert np.array_equal(found.fold, found.fold[rows])
+    once = cross_fit(OLS2(), X, t=t, y=y)
+    assert found.average().se == pytest.approx(once.average().se, rel=0.25)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("outcome", ["whole", "binary", "rare"])
+@pytest.mark.parametrize("columns, n", [("binary", 60), ("binary", 1000), ("whole", 3000)])
+def test_rows_that_merely_coincide_are_no_repeats(columns, n, outcome):
+    X, t, y = confounded(n)
+    X, y = KINDS[columns](X[:, :2]), KINDS[outcome](y / 2 if outcome == "whole" else y)
+    assert len(np.unique(np.column_stack([X, t, y]), axis=0)) < n
+    assert cross_fit(ArmMeans(), X, t=t, y=y, propensities=[0.5, 0.5]).cluster.max() == n - 1
