@@ -2,8 +2,10 @@
 
 import pickle
 
+import autograd.numpy as anp
 import numpy as np
 import pytest
+from autograd import grad
 from autograd.misc import flatten
 from pytest import approx
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -13,6 +15,7 @@ import metagp
 from estimator import Ramps
 from metagp import MetaGP
 from metrics import root_pehe
+from nets import sigmoid
 
 
 def sample(rng, n=120):
@@ -237,3 +240,87 @@ def test_any_two_values_get_the_intervals_of_0_and_1_in_their_own_units(no, yes)
         expected = (yes - no) * np.array(plain.effect_interval(3 * X, alpha=alpha))
         assert np.array(coded.effect_interval(3 * X, alpha=alpha)) == approx(expected, rel=1e-4)
     assert coded.ate_interval(X) == approx((yes - no) * np.array(plain.ate_interval(X)), rel=1e-4)
+
+
+# Edits and new arms
+
+
+def two_arms():
+    rng = np.random.default_rng(0)
+    X, T = rng.normal(size=(80, 2)), np.arange(80) % 2
+    return X, T, X[:, 0] + T * (1 + X[:, 1]) + rng.normal(0, 0.3, 80)
+
+
+class Offsets(MetaGP):
+    """Each arm is one number, with a prior variance that is learnt."""
+
+    def kernel(self, prior, Z1, arm1, Z2, arm2):
+        return anp.exp(prior["mine"]) * (arm1[..., None] == arm2)
+
+    def hyperprior(self, p, shares):
+        return super().hyperprior(p, shares) | {"mine": (-6.0, 3.0)}
+
+    def noise(self, prior, Z, arm):
+        return np.full(len(Z), 0.5)
+
+
+def test_a_swapped_kernel_is_learnt_and_gives_its_textbook_answers():
+    X, T, _ = two_arms()
+    y = 10.0 * T + X[:, 0].clip(-1, 1)
+    model = Offsets(members=1, steps=40).fit(X, t=T, y=y)
+    variance = anp.exp(model._priors[0]["mine"])
+    assert 0.1 < variance < 3  # it began at 0.002; standardised, the arms lie near -1 and 1
+    after = 1 / (1 / variance + 40 / 0.5)  # of each arm's mean
+    effect = (y[T == 1].mean() - y[T == 0].mean()) * after * 40 / 0.5
+    half = 1.959964 * y.std() * np.sqrt(2 * after)
+    assert model.effect(X) == approx(effect)
+    assert approx(np.tile(model.ate_interval(X), (80, 1))) == np.array(model.effect_interval(X)).T
+    assert model.ate_interval(X) == approx((effect - half, effect + half))
+
+
+def test_a_kernel_that_ignores_the_arm_leaves_no_effect(monkeypatch):
+    X, T, Y = two_arms()
+    monkeypatch.setattr(metagp, "kernel", lambda prior, Z1, i, Z2, j: Z1 @ Z2.T)
+    model = MetaGP(steps=5).fit(X, t=T, y=Y)
+    assert model.effect(X) == approx(0) and np.array(model.effect_interval(X)) == approx(0)
+    assert np.corrcoef(model.predict(X)[:, 0], Y)[0, 1] > 0.5
+
+
+def test_the_kl_term_pulls_the_mean_to_0_and_the_variance_to_the_temperature():
+    slopes = grad(lambda q: metagp._kl_divergence(*q))(np.array([3.0, np.log(2)]))
+    assert slopes == approx([3, 2**2 - 0.25])
+
+
+def test_the_likelihood_is_right_to_second_order():
+    # With K = eˢ·I it is 5/2·e⁻ˢ + s + a constant, whose second derivative at 0 is 5/2.
+    def f(s):
+        return metagp.neg_log_likelihood(anp.exp(s) * np.eye(2), np.array([1.0, 2.0]))
+
+    assert grad(grad(f))(0.0) == approx(2.5)
+
+
+@pytest.mark.parametrize("far", [0, 1000])
+def test_the_gp_answers_for_an_arm_unlike_the_others_as_a_new_fit_does(far):
+    rng = np.random.default_rng(0)
+    X, T = rng.normal(size=(200, 2)), np.repeat(["b", "d"], 100)
+    Y, new = np.sin(X[:, 0]) + 2 * (T == "d") + rng.normal(0, 0.1, 200), X[:15]
+    new_y = np.sin(new[:, 0]) + 2 * new[:, 1] + far
+    gp = MetaGP(steps=10, members=2)
+    added = gp.fit(X[70:130], t=T[70:130], y=Y[70:130]).with_arm("c", new, y=new_y)
+    gp.fit(np.vstack([X[70:130], new]), t=[*T[70:130], *15 * "c"], y=[*Y[70:130], *new_y])
+    expected = np.array(gp.effect_interval(X, T0="b", T1="c"))
+    assert np.array(added.effect_interval(X, T0="b", T1="c")) == approx(expected, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_intervals_for_a_rare_event_cover_the_riskiest_rows():
+    gp, covered = MetaGP(steps=50, episode_rows=200), []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X, t = rng.normal(size=(1000, 3)), np.arange(1000) % 2
+        risk = sigmoid(-3.5 + 1.2 * X[:, :1] + np.array([0, 0.7]))
+        gp.fit(X, t=t, y=rng.random(1000) < risk[np.arange(1000), t])
+        top = np.argsort(X[:, 0])[-100:]
+        (low, high), tau = gp.effect_interval(X[top]), np.diff(risk[top])[:, 0]
+        covered.append(np.mean((low < tau) & (tau < high)))
+    assert np.mean(covered) > 0.8

@@ -1,14 +1,14 @@
+"""The simulators against what they plant, and the loaders against published figures."""
+
 import hashlib
 import io
 import urllib.request
-import warnings
 
 import numpy as np
 import pytest
 from pytest import approx
 
 import data
-import metrics
 
 CORPUS = {"documents": 1000, "words": 250}
 
@@ -21,6 +21,15 @@ def test_simulated_twins_has_known_risks_and_rare_arms(arms):
     assert 0.15 < d.truth.mean() < 0.19
     assert d.y[d.t == 0].mean() == approx(d.truth[:, 0].mean(), abs=0.03)
     assert (d.truth[:, arms // 2] < d.truth[:, 0]).all()  # the heavier twin is safer
+
+
+def test_the_twin_who_is_seen_follows_the_papers_logistic_model():
+    # The weights are uniform on ±0.1, and are the generator's first draw. Near a probability of
+    # 1/2 the sigmoid has the slope 1/4, so each standardised column has the covariance w/4 with t.
+    Z = np.random.default_rng(1).normal(size=(200_000, 6))
+    t = data._draw_heavier(np.random.default_rng(0), 50 + 10 * Z)
+    weights = np.random.default_rng(0).uniform(-0.1, 0.1, 6)
+    assert 4 * (t - t.mean()) @ Z / len(t) == approx(weights, abs=0.015)  # 3 standard errors
 
 
 def test_news_has_exact_sizes_and_repeats_with_its_seed():
@@ -125,34 +134,3 @@ def test_a_download_is_kept_only_if_it_is_whole(tmp_path, monkeypatch):
     (tmp_path / "a.csv").write_bytes(b"edited")
     with pytest.raises(ValueError, match="SHA-256"):
         data.fetch("a.csv")
-
-
-def test_errors_over_several_arms_by_hand():
-    predicted, truth = [[1, 2, 3], [1, 1, 1]], [[0, 1, 6], [1, 1, 1]]
-    assert metrics.effect_error(predicted, truth) == 2  # one of four effects is off by 4
-    assert metrics.rmse(predicted, [[np.nan, 5, np.nan], [1, 1, 1]]) == 1.5  # one of four, by 3
-    assert metrics.policy_regret([[0, 1]], [[5, 2]], maximize=False) == 3
-
-
-@pytest.mark.parametrize("metric", [metrics.root_pehe, metrics.ate_error])
-def test_a_metric_never_broadcasts_or_returns_nan(metric):
-    assert metric([[1], [2]], [4, 5]) == 3
-    for bad in ([1, 2, 3], [[1, 2], [3, 4]], [1, np.nan], 1, []):
-        with pytest.raises(ValueError):
-            metric(bad, [4, 5])
-
-
-def test_the_overlap_check_sees_a_corner_that_no_single_column_shows():
-    X = np.random.default_rng(0).normal(size=(2000, 8))
-    t = (X.sum(1) > 1) & (np.arange(2000) % 5 == 0)
-    with pytest.warns(UserWarning, match="arm True .* mix of the columns"):
-        found = metrics.check_overlap(X, t=t)
-    assert found == {True: approx(np.mean(X.sum(1) <= 1), abs=0.2)}
-
-
-def test_the_overlap_check_is_quiet_on_randomised_trials_with_rare_arms():
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        for rng in map(np.random.default_rng, range(20)):
-            X = np.c_[rng.normal(size=(600, 15)), rng.random((600, 10)) < 0.1, np.ones(600)]
-            assert metrics.check_overlap(X, t=np.repeat([0, 1, 2, 3], [545, 30, 20, 5])) == {}
