@@ -165,6 +165,6 @@ def trials(runs: int) -> None:
     rows = [["winner held: shrunken (plain)", "equal", "close", "far apart", "a standout", "Holm"]]
     for name, design in (FIVE | OTHERS).items():
         if design.arm.max() > 1:  # two arms get no ranking
-            false = any_false_finding(design, runs // 3)
-            rows.append([name, *winners(design, runs // 3), f"{false:.3f}"])
+            false = any_false_finding(design, runs // 4)
+            rows.append([name, *winners(design, runs // 4), f"{false:.3f}"])
     print(markdown(rows))

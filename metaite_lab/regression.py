@@ -44,18 +44,19 @@ def regression(
     # Subtracting each block's means gives the same fit as a one-hot column for each block (the
     # Frisch-Waugh-Lovell theorem). We do so for the factor with most levels, to make pairs cheap.
     block, *others = sorted(factors, key=np.max, reverse=True)
-    given = _one_hot(arm)
-    covariates = [] if X is None else [Scale.of(as_table(X)).apply(as_table(X))]
-    design = _within(np.hstack([given, *map(_one_hot, others), *covariates]), block)
+    given = one_hot(arm)
+    shares = given.mean(0)
+    X = as_table(0 * y if X is None else X)
+    design = _within(np.hstack([given, *map(one_hot, others), Scale.of(X).apply(X)]), block)
     inverse = np.linalg.pinv(design.T @ design, 1e-11)  # a column may repeat others, at no harm
     residuals = _within(y, block) - design @ (inverse @ (y @ design))
 
     # The fit leans towards each unit by that unit's leverage h, so its squared residual shows only
     # the share 1 - h of its variance. These shares add up to the residual degrees of freedom.
     size = np.bincount(unit)
-    units = _means(design, unit)
+    units = means_by(design, unit)
     leverage = size * np.sum(units @ inverse * units, 1)
-    leverage += _means(_count(crossed(unit, block)) / _count(block), unit)
+    leverage += means_by(_count(crossed(unit, block)) / _count(block), unit)
     left = np.maximum(1 - leverage, 1e-9)
     if left.sum() < 0.5:
         raise ValueError(
@@ -65,8 +66,8 @@ def regression(
 
     # An adjusted mean is the mean of y, plus the arm's coefficient, minus the average coefficient.
     # That is a weighted sum of the outcomes, and in it no other arm's true mean may be left.
-    effects = inverse[: len(arms)] - given.mean(0) @ inverse[: len(arms)]
-    if not np.allclose(effects @ (design.T @ given) + given.mean(0), np.eye(len(arms)), atol=1e-4):
+    effects = inverse[: len(arms)] - shares @ inverse[: len(arms)]
+    if not np.allclose(effects @ (design.T @ given) + shares, np.eye(len(arms)), atol=1e-4):
         raise ValueError(
             "Some arms cannot be compared: no chain of shared blocks connects them, or a covariate "
             "tells them apart. Analyse each connected set of arms by itself."
@@ -76,7 +77,7 @@ def regression(
 
     # An arm estimates its own variance if it has over 4 degrees of freedom for that, which takes
     # about six rows. The smaller arms form one group, and pool theirs.
-    unit_arm = _means(arm, unit).astype(int)
+    unit_arm = means_by(arm, unit).astype(int)
     group = as_labels(np.where(np.bincount(unit_arm, left)[unit_arm] > 4.01, unit_arm, -1))[1]
     squares = np.bincount(group, np.bincount(unit, residuals) ** 2)
     shown = np.bincount(group, size**2 * left)
@@ -135,13 +136,13 @@ class Trial(NamedTuple):
 
     def mean(self, arm: Any) -> Estimate:
         """One arm's adjusted mean."""
-        return self._estimate(self._indicator(arm))
+        return self._estimate([arm], [1])
 
     def difference(self, *, T0: Any, T1: Any) -> Estimate:
         """The adjusted mean of T1 minus that of T0. `holm` corrects the p-values of several."""
         if T0 == T1:
             raise ValueError(f"T0 and T1 must name two of the arms, but both are {T1!r}.")
-        return self._estimate(self._indicator(T1) - self._indicator(T0))
+        return self._estimate([T0, T1], [-1, 1])
 
     def shrunken(self, *, maximize: bool = True, seed: int = 0) -> dict[Any, Shrunken]:
         """Each arm's empirical Bayes mean, sorted from the best arm down.
@@ -151,8 +152,9 @@ class Trial(NamedTuple):
         then keeps only the share τ² / (τ² + v) of its distance from the other arms.
 
         The data say what τ is, but only roughly, so we average over its posterior. A normal prior
-        would also drag one truly exceptional arm down to the rest. We therefore allow, at even
-        odds, that one arm stands outside the prior.
+        would also drag one truly exceptional arm down to the rest. We therefore allow that one
+        arm stands outside the prior. Its odds are 4 to 1, since to miss such an arm is the worse
+        mistake: at even odds, a lone winner's interval held its truth in only 0.85 of trials.
         """
         k = len(self.arms)
         # Variances from a few rows are noisy too, so they are shrunk in the same way, as in limma.
@@ -177,7 +179,7 @@ class Trial(NamedTuple):
         score = precision * contrasts @ U.T
         evidence = gain * score**2 / 2 - np.log(26) / 2
         # The posterior has a row for each τ, a column for each arm, and a last column for no arm.
-        log_posterior = log_likelihood[:, None] + np.insert(evidence - np.log(k), k, 0, axis=1)
+        log_posterior = log_likelihood[:, None] + np.insert(evidence + np.log(4 / k), k, 0, 1)
         posterior = np.exp(log_posterior - log_posterior.max()).ravel()
         rng = np.random.default_rng(seed)
         i, j = np.divmod(rng.choice(len(posterior), DRAWS, p=posterior / posterior.sum()), k + 1)
@@ -204,14 +206,12 @@ class Trial(NamedTuple):
         table = np.column_stack([values, low, high, best]).tolist()
         return {self.arms.item(j): Shrunken(*table[j]) for j in np.argsort(-sign * values)}
 
-    def _indicator(self, arm: Any) -> Array:
-        return np.eye(len(self.arms))[arm_position(self.arms, arm)]
-
-    def _estimate(self, contrast: Array) -> Estimate:
-        """Σⱼ contrastⱼ·meanⱼ, with the degrees of freedom of Welch and Satterthwaite."""
-        parts = np.bincount(self.group, (contrast @ self.weights) ** 2) * self.variances
-        se = np.sqrt(parts.sum() + contrast**2 @ self.unseen)
-        return t_estimate(float(contrast @ self.means), se, satterthwaite(parts, self.df))
+    def _estimate(self, arms: list[Any], signs: list[int]) -> Estimate:
+        """A signed sum of these arms' means, with Welch and Satterthwaite's degrees of freedom."""
+        at = [arm_position(self.arms, arm) for arm in arms]
+        parts = np.bincount(self.group, (signs @ self.weights[at]) ** 2) * self.variances
+        se = np.sqrt(parts.sum() + self.unseen[at].sum())
+        return t_estimate(float(signs @ self.means[at]), se, satterthwaite(parts, self.df))
 
     def _noise(self, variances: Array) -> Array:
         """(u,): each unit's variance. A few rare events cannot show an arm's own, so they pool."""
@@ -243,7 +243,7 @@ def _design(arm: Array, blocks: Sequence[Any], clusters: Any) -> tuple[list[Arra
     if clusters is not None:
         cluster = as_labels(clusters)[1]
         units.append(crossed(cluster, arm))
-        if _means(_within(arm, cluster) ** 2, cluster).all():
+        if means_by(_within(arm, cluster) ** 2, cluster).all():
             factors.append(cluster)  # each holds several arms, so it is a block as well
     return [0 * arm, *factors], min(units, key=np.max)
 
@@ -259,16 +259,17 @@ def _unseen(y: Array, arm: Array) -> Array:
     if not 0 < np.mean(events > 0) <= 0.5:
         return np.zeros(arm.max() + 1)
     size = np.sum(events**3) / np.sum(events**2)  # 1 if y is binary; else a rather large event
-    return 3 * (size * (1 - 2 * _means(events > 0, arm)) / np.bincount(arm)) ** 2
+    return 3 * (size * (1 - 2 * means_by(events > 0, arm)) / np.bincount(arm)) ** 2
 
 
-def _one_hot(codes: Array) -> Array:
+def one_hot(codes: Array) -> Array:
+    """A column of 0 and 1 for each code."""
     return 1.0 * (codes[:, None] == np.unique(codes))
 
 
-def crossed(first: Array, second: Array) -> Array:
-    """A code for each combination of two codes that occurs."""
-    return np.unique(first * len(first) + second, return_inverse=True)[1]
+def crossed(*codes: Array) -> Array:
+    """A code, counted from 0, for each combination of the given codes that occurs."""
+    return np.unique(codes, axis=1, return_inverse=True)[1].ravel()
 
 
 def _count(codes: Array) -> Array:
@@ -276,7 +277,7 @@ def _count(codes: Array) -> Array:
     return np.bincount(codes)[codes]
 
 
-def _means(values: Array, codes: Array) -> Array:
+def means_by(values: Array, codes: Array) -> Array:
     """The mean of the rows that share each code. `values` is (n,) or (n, p)."""
     sums = np.zeros((codes.max() + 1, *values.shape[1:]))
     np.add.at(sums, codes, values)
@@ -284,4 +285,4 @@ def _means(values: Array, codes: Array) -> Array:
 
 
 def _within(values: Array, codes: Array) -> Array:
-    return values - _means(values, codes)[codes]
+    return values - means_by(values, codes)[codes]

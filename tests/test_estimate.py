@@ -11,10 +11,8 @@ from scipy import stats
 from small_table import HEADER, added, people, text
 
 from baselines import OLS1, OLS2
-from doubly_robust import Estimate
 from metagp import MetaGP
 from metaite_lab.cli import main
-from metaite_lab.estimate.groups import equality_p
 from metaite_lab.models import MODELS
 
 
@@ -38,6 +36,7 @@ def run(tmp_path, capsys, monkeypatch):
             assert len(said.err.splitlines()) == 1
             return None, said.err
         with open(tmp_path / "out" / "effects.csv", encoding="utf-8-sig", newline="") as file:
+            command.lines = said.out.splitlines()
             return list(csv.reader(file)), " ".join(said.out.split())
 
     monkeypatch.setattr(Figure, "savefig", keep_panels)
@@ -257,7 +256,10 @@ def test_a_blank_confounder_turns_the_answer_to_the_complete_rows(run, summary, 
     rows, said = run(table(state=cells, arm=arm, result=y))
     _, low, high, _ = summary()["doubly robust", "1", "complete"]
     assert low < 0 < high and f"On the complete rows ({np.sum(~blank)} rows), '1' has no" in said
-    assert not any(among == "all" for *_, among in summary())
+    value, low, high, _ = summary()["doubly robust", "1", "all"]
+    assert low > 0 and f"'1', all rows {value:.2f} ({low:.2f} to {high:.2f})" in said
+    assert summary()["blanks set aside", "", "state"][0] == blank.sum()
+    assert "The blanks of 'state' hide a confounder" in said
     assert (supported(rows) == ~blank).all()
     assert "complete" not in run(table(state=cells, arm=arm, result=y), "--randomized")[1]
     harmless = np.where(blank, "", rng.integers(5, size=1000).astype(str))
@@ -278,7 +280,9 @@ def test_a_trial_gets_means_and_a_risk_ratio_and_no_talk_of_confounders(run, sum
     x, arm = rng.normal(size=2000), rng.integers(2, size=2000)
     y = 1 * (rng.random(2000) < 0.2 + 0.1 * arm)
     _, said = run(table(x=x, arm=arm, result=y), "--randomized")
-    assert "confounder" not in said and "the treated" not in said and "No lottery" not in said
+    assert (
+        "confounder" not in said and "the treated" not in said and "Randomisation does" not in said
+    )
     assert not any("Overlap" in title for title in run.panels)
     means = [y[arm == j].mean() for j in (0, 1)]
     assert [summary()["mean", j, "all"][0] for j in "01"] == approx(means, abs=0.003)
@@ -288,10 +292,10 @@ def test_a_trial_gets_means_and_a_risk_ratio_and_no_talk_of_confounders(run, sum
     assert "risk ratio" not in run(table(x=x, arm=arm, result=y * arm))[1]
 
 
-def test_arms_that_no_lottery_gave_are_not_taken_on_trust(run, rng):
+def test_arms_that_were_not_randomised_are_not_taken_on_trust(run, rng):
     age = rng.normal(size=500)
     content = table(age=age, arm=1 * (rng.logistic(size=500) < age), result=age**2)
-    assert re.search(r"in age \S+ No lottery does that", run(content, "--randomized")[1])
+    assert "in age. Randomisation does not do that" in run(content, "--randomized")[1]
 
 
 def test_no_covariates_give_welchs_comparison(run, summary, rng, tmp_path):
@@ -338,7 +342,8 @@ def test_one_fluke_among_many_arms_is_no_finding(run, summary, rng):
     noise -= (np.bincount(arm, noise) / 60)[arm]
     rows, said = run(table(x=x, arm=arm, result=noise + 0.38 * (arm == 3)))
     assert 0.05 / 6 < summary()["doubly robust", "3", "all"][3] < 0.05
-    assert "raises" not in said and "too weak for the number of tests" in said
+    assert "0 of 6 arms have a clear effect" in said and "raised" not in said
+    assert said.count("no variation found") <= 2  # and not once for each arm
     assert not any("borne out" in title for title in run.panels)
 
 
@@ -376,13 +381,6 @@ def test_a_site_is_rated_alike_as_categories_and_as_a_number(run, rng):
     reports = [run(content)[1], run(content, "--categorical", "site")[1]]
     number, categories = (float(re.search(r"site rates (\S+)%", said)[1]) for said in reports)
     assert categories == approx(number, abs=1)
-
-
-@pytest.mark.parametrize("values", [[0, 3], [0, 1, 2], [1, 1, 1], [0, 2, 1, 5], range(9)])
-def test_groups_are_compared_by_chi_squared(values):
-    estimates = [Estimate(v, 1, v - 1.96, v + 1.96, 1) for v in values]
-    expected = stats.chi2.sf(len(values) * np.var(values), len(values) - 1)
-    assert equality_p(estimates) == approx(expected)
 
 
 class WithIntervals(OLS1):
@@ -464,3 +462,124 @@ def test_actg175_intervals_hold_the_trials_differences(run, summary, public):
     for arm, mean in zip("123", [403.2, 372.0, 374.3], strict=True):
         _, low, high, _ = summary()["doubly robust", arm, "all"]
         assert low < mean - 336.1 < high < low + 40
+
+
+# Trials in blocks, and trials with small arms
+
+
+def field(rng, arms, blocks, lead=0.0):
+    """Each arm once in each block. The blocks differ a lot, and arm 7 is `lead` ahead."""
+    block, arm = np.divmod(np.arange(arms * blocks), arms)
+    y = 5 * rng.normal(size=blocks)[block] + rng.normal(lead * (arm == 7))
+    return {"block": block, "arm": arm, "result": y}
+
+
+@pytest.mark.parametrize("pairs, quoted", [(5, "regression"), (40, "doubly robust")])
+def test_pairs_get_the_paired_t_interval(run, summary, rng, pairs, quoted):
+    plots = field(rng, 2, pairs)
+    rows, said = run(table(**plots), "--block", "block")
+    paired = stats.ttest_rel(plots["result"][1::2], plots["result"][::2])
+    (figure, *_), (value, low, high, _) = next(f for f in summary().items() if f[0][1] == "1")
+    assert figure == quoted and (low, high) == approx(paired.confidence_interval(), abs=0.02)
+    assert effects(rows) == approx([value] * 2 * pairs) and "Overall" not in said
+
+
+def test_small_arms_get_one_ranked_table(run, summary, rng):
+    plots = field(rng, 20, 4, lead=3)
+    rows, said = run(table(**plots), "--block", "block")
+    y = plots["result"].reshape(4, 20)
+    residuals = y - y.mean(0) - y.mean(1, keepdims=True) + y.mean()
+    variance = np.sum(residuals**2) / 57
+    found = summary()
+    assert found["any difference", "", "all"][0] == approx(4 * y.mean(0).var(ddof=1) / variance)
+    lead = y[:, 7].mean() - y[:, 0].mean()
+    value, _, high, p = found["regression", "7", "all"]
+    se = np.sqrt(variance / 2)
+    expected = lead, lead + stats.t.ppf(0.975, 57) * se, 19 * 2 * stats.t.sf(lead / se, 57)
+    assert (value, high, p) == approx(expected, rel=1e-3)
+    assert y.mean() < found["shrunken mean", "7", "all"][0] < found["adjusted mean", "7", "all"][0]
+    assert found["probability best", "7", "all"][0] > 0.9 and ("doubly robust", "7", "all") in found
+
+    ranked = [int(line.split("'")[1]) for line in run.lines if re.match(r" +'\d+' +4 ", line)]
+    assert ranked == np.argsort(-y.mean(0)).tolist() and len(run.lines) <= 50
+    assert said.index("Overall test") < said.index("raised by '7'") < said.index("flatters")
+    assert "naive" not in said and "rough" not in said and "Methods: Effects on result" in said
+    assert column(rows, "effect[7]") == approx([lead] * 80) and {r[-2] for r in rows[1:]} == {"7"}
+    labels = run.panels["20 of 20 arms, from the best down"].get_yticklabels()
+    assert [int(label.get_text()) for label in labels] == ranked
+
+
+def test_many_arms_of_two_rows_show_their_best_and_worst_ten(run, summary, rng):
+    plots = field(rng, 60, 2, lead=-9)
+    content = table(**plots, x=rng.normal(size=120))
+    rows, said = run(content, "--block", "block", "--minimize", "--model", "MetaGP")
+    assert sum(key[0] == "shrunken mean" for key in summary()) == 60
+    assert re.search(r"P\(best\) '7' .* \((39|40) more\)", said) and said.count("skipped") == 1
+    assert effects(rows) == approx([summary()["regression", "7", "all"][0]] * 120)
+    assert {row[-2] for row in rows[1:]} == {"7"} and supported(rows).all()
+    assert "Warning" not in said
+
+
+@pytest.mark.parametrize("size", [20, 400])
+def test_blocks_with_unequal_shares_do_not_confound(run, summary, rng, size, tmp_path):
+    site = np.repeat([0, 1], size)
+    arm = 1 * ((np.arange(2 * size) % 5 == 0) != site)  # a fifth of one site, and four of the other
+    x = rng.normal(site * 2)
+    content = table(site=site, x=x, arm=arm, result=10 * site + rng.normal(arm))
+    rows, said = run(content, "--block", "site")
+    value, low, high, _ = summary()["regression" if size < 30 else "doubly robust", "1", "all"]
+    assert low < 1 < high < low + 10 / size**0.5 and summary()["naive", "1", "all"][0] > 6
+    assert effects(rows).mean() == approx(value) and "Randomisation does" not in said
+    assert column(rows, "chance[1]") == approx(0.2 + 0.6 * site)
+    (tmp_path / "new.csv").write_text("x\n1\n")
+    assert supported(run(content, "--block", "site", "--predict", str(tmp_path / "new.csv"))[0])
+
+
+@pytest.mark.parametrize("slope", [0, 4])
+def test_rows_of_a_small_blocked_trial_differ_only_if_that_is_borne_out(run, summary, rng, slope):
+    plots, x = field(rng, 2, 28), rng.normal(size=56)
+    plots["result"] = plots["result"] / 4 + plots["arm"] * (1 + slope * x)
+    rows, _ = run(table(**plots, x=x), "--block", "block")
+    assert effects(rows).mean() == approx(summary()["regression", "1", "all"][0])
+    assert np.polyfit(x, effects(rows), 1)[0] == approx(slope, rel=0.2, abs=1e-6)
+
+
+def test_incomplete_blocks_are_answered_by_regression_however_large_the_arms(run, summary, rng):
+    block, arm = np.arange(120) // 2, np.arange(120) % 3
+    content = table(block=block, arm=arm, result=rng.normal(5 * block + arm, 0.1))
+    rows, _ = run(content, "--block", "block")
+    value = summary()["regression", "2", "all"][0]
+    assert value == approx(2, abs=0.1) and column(rows, "effect[2]") == approx([value] * 120)
+
+
+def test_blocks_that_connect_nothing_get_one_message(run, rng):
+    arm = np.arange(24) % 4
+    content = table(block=arm // 2, arm=arm, result=rng.normal(size=24))
+    assert "no chain of shared blocks" in run(content, "--block", "block")[1]
+
+
+def test_a_small_trial_honours_its_clusters(run, summary, rng):
+    ward = np.arange(8).repeat(5)
+    y = rng.normal(size=(8, 1)) + rng.normal(size=(8, 5))
+    run(table(ward=ward, arm=ward // 4, result=y.ravel()), "--randomized", "--cluster", "ward")
+    expected = stats.ttest_ind(y[4:].mean(1), y[:4].mean(1)).confidence_interval()
+    assert summary()["regression", "1", "all"][1:3] == approx(expected, rel=1e-4)
+
+
+def test_a_small_binary_trial_stays_between_0_and_1(run, summary):
+    run(table(arm=[0] * 12 + [1] * 6, result=[0] * 11 + [1] * 7), "--randomized")
+    found = summary()
+    assert found["regression", "1", "all"][2] == found["adjusted mean", "1", "all"][2] == 1
+    assert found["adjusted mean", "1", "all"][1] < 0.6  # six cures of six do not show that all are
+    assert found["shrunken mean", "0", "all"][1] == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--drop", "x"]])
+def test_a_site_that_confounds_is_adjusted_for_in_the_rows_too(run, summary, rng, flags):
+    site = np.arange(40).repeat(20)
+    level = rng.normal(size=40)[site]
+    arm, x = 1 * (rng.logistic(size=800) < level), rng.normal(size=800)
+    content = table(site=site, x=x, arm=arm, result=rng.normal(level))
+    rows, _ = run(content, "--cluster", "site", *flags)
+    _, low, high, _ = summary()["doubly robust", "1", "all"]
+    assert low < 0 < high < summary()["naive", "1", "all"][0] and low < effects(rows).mean() < high

@@ -1,8 +1,8 @@
-"""`metaite estimate`. `command` reads a file, works out two tables, and shows them three ways.
+"""`metaite estimate`. `command` reads a file, works out two tables, and shows them in three ways.
 
-findings  the table of figures, which is summary.csv; `groups` helps it
-rows      the table of each row's effects, which is effects.csv
+findings  the table of figures, which becomes summary.csv; `groups` and `blanks` help to make it
+rows      the table of each row's effects, which becomes effects.csv
 report    those tables in words
-picture   and as a picture
-sheets    and as files
+picture   those tables as a picture
+sheets    those tables as files
 """

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from estimator import Array
+from intervals import f_tail
 from metaite_lab.reader.sample import Sample
 
 
@@ -18,21 +19,15 @@ def equality_p(estimates: Sequence[Any]) -> float:
     errors = np.array([max(e.high - e.value, e.value - e.low) / 1.96 for e in estimates])
     errors += 1e-9 * (np.abs(values).max() or 1)  # outcomes without noise leave only rounding
     centre = np.average(values, weights=(errors.min() / errors) ** 2)
-    return _chi2_tail(float(np.sum(((values - centre) / errors) ** 2)), df=len(values) - 1)
-
-
-def _chi2_tail(q: float, df: int) -> float:
-    """P(χ² > q). Each two more degrees of freedom add one term."""
-    if q == 0:
-        return 1.0
-    tail = math.erfc(math.sqrt(q / 2)) if df % 2 else 0.0
-    for power in np.arange(df % 2, df, 2) / 2:
-        tail += math.exp(power * math.log(q / 2) - q / 2 - math.lgamma(power + 1))
-    return min(tail, 1.0)
+    df = len(values) - 1
+    return f_tail(np.sum(((values - centre) / errors) ** 2) / df, df, math.inf)
 
 
 def fifths(effect: Array, fold: Array, target: Array) -> Array:
-    """0 to 4, by the effect among the target rows. Folds differ by chance, so each is cut apart."""
+    """Each row's fifth, 0 to 4, by predicted effect among the target rows.
+
+    Each fold was predicted by a different fit, so its rows are ranked only against each other.
+    """
     tie_breaks = np.random.default_rng(0).random(len(effect))
     effect = effect + 1e-9 * np.ptp(effect) * tie_breaks
     fifth = np.zeros(len(effect), int)
@@ -55,7 +50,9 @@ def exploratory_splits(sample: Sample, effect: Array, target: Array) -> dict[str
     splits: dict[str, Array] = {}
     for _, j, middle in sorted(ranked):
         name, source, x = sample.columns[j], sample.sources[j], sample.X[:, j]
-        if len(splits) < 3 and source not in splits:  # a category's best dummy stands for it
+        if (
+            len(splits) < 3 and source not in splits
+        ):  # a category's best one-hot column stands for it
             halves = [f"{middle:g} or less", f"over {middle:g}"]
             if name != source:
                 label = name.removeprefix(source).removeprefix(" = ").removeprefix(" is ")

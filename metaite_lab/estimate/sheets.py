@@ -3,21 +3,19 @@
 import csv
 import math
 import re
-import shutil
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from estimator import Array
-from metaite_lab.estimate.findings import Finding, Findings
-from metaite_lab.estimate.picture import Picture
+from metaite_lab.estimate.findings import Findings
+from metaite_lab.estimate.picture import draw
 from metaite_lab.files import as_text, whole
-from metaite_lab.reader.sample import Rows
 
 _OURS = {  # how each file begins, if this command wrote it
-    "effects.csv": rb'(?s).*?[,;]"?effect\[.*?[,;]recommended[,;](clear,)?supported\r?\n',
-    "summary.csv": rb"(\xef\xbb\xbf)?figure,arm,among,value,low,high,p\r?\n",
+    "effects.csv": rb'(?s).*?[,;]"?effect\[.*?[,;]recommended[,;]supported\r?\n',
+    "summary.csv": rb"\xef\xbb\xbffigure,arm,among,value,low,high,p\r?\n",
     "effects.png": rb"(?s)\x89PNG.{,99}Software\0metaite",
 }
 
@@ -32,46 +30,36 @@ def check_folder(out: Path, inputs: Sequence[Path]) -> None:
     try:
         with whole(out / ".writing-probe"):
             pass
-        (out / ".writing-probe").unlink()
+        (out / ".writing-probe").unlink(missing_ok=True)  # another run may have been quicker
     except OSError as error:
         raise ValueError(f"Cannot write to {out}: {error.strerror}. Use another --out.") from None
-    for folder in filter(Path.is_dir, out.glob(".writing-" + "[0-9a-f]" * 12)):
-        shutil.rmtree(folder)  # an earlier release was killed, and left a copy of the data
 
 
 def _is_ours(path: Path) -> bool:
-    """Earlier releases did not sign the picture. Theirs lies beside a summary without `rows`."""
-    start = _start(path)
-    summary = _start(path.with_name("summary.csv"))
-    earlier = re.match(_OURS["summary.csv"], summary) and b"\nrows," not in summary
-    unsigned = earlier and path.suffix == ".png" and b"Software\0Matplotlib" in start
-    return bool(unsigned or re.match(_OURS[path.name], start))
-
-
-def _start(path: Path) -> bytes:
-    if not path.is_file():
-        return b""
     with path.open("rb") as file:
-        return file.read(500_000)
+        return bool(re.match(_OURS[path.name], file.read(500_000)))
 
 
-def write(out: Path, findings: Findings, columns: dict[str, Array], rows: Rows) -> None:
+def write(out: Path, findings: Findings, columns: dict[str, Array]) -> None:
     """No file is renamed into its place until all three are written."""
+    rows = findings.sample.rows
+    header = ["figure", "arm", "among", "value", "low", "high", "p"]
+    lines = [(f.figure.value, f.arm, f.where, *f[3:7]) for f in findings.table]
     added = zip(*columns.values(), strict=True)
     joined = (own + new for own, new in zip(rows.table.rows(), added, strict=True))
     mark = "," if rows.decimal_commas else "."
     delimiter = ";" if rows.decimal_commas and rows.table.delimiter != "," else ","
-    picture = Picture(findings)
+    picture, numbered = draw(findings)
     with (
         whole(out / "summary.csv") as summary,
         whole(out / "effects.png") as png,
         whole(out / "effects.csv") as effects,
     ):
-        _write_sheet(summary, [Finding._fields, *findings.table])
-        picture.draw().savefig(png, dpi=110, metadata={"Software": "metaite"})
+        _write_sheet(summary, [header, *lines])
+        picture.savefig(png, dpi=110, metadata={"Software": "metaite"})
         _write_sheet(effects, chain([[*rows.table.header, *columns]], joined), delimiter, mark)
     print(f"Saved effects.csv ({len(rows.X):,} rows), summary.csv and effects.png in {out}")
-    for label, number in picture.numbered.items():
+    for label, number in numbered.items():
         print(f"The picture's font cannot show {label!r}, which is {number} there.")
 
 
