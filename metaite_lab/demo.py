@@ -1,7 +1,7 @@
 """`metaite demo`: MetaITE beside the baselines, on one split of one data set."""
 
-import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,17 @@ from metaite_lab.mixed_model import mixed_model
 from metaite_lab.models import MODELS
 from metaite_lab.tables import aligned
 
-_METHODS = ["ZeroEffect", "ArmMeans", "OLS1", "OLS2", "KNN", "TARNet", "MetaITE", "MetaGP"]
+_METHODS = {
+    "ZeroEffect": "one mean for everybody, so no arm has any effect",
+    "ArmMeans": "each arm's mean outcome, which ignores the covariates",
+    "OLS1": "one linear regression, which gives everybody the same effect",
+    "OLS2": "a separate linear regression for each arm",
+    "KNN": "the mean of the 5 most similar rows in each arm (nearest neighbours)",
+    "TARNet": "a neural network with shared layers, and a head for each arm",
+    "MetaITE": "a neural network that is meta-trained (MAML) to adapt to an arm's few rows",
+    "MetaGP": "a Gaussian process whose prior is learnt from all the arms",
+}
+_FOR_OATS = {"mixed model": "the plant breeders' regression, with random effects for varieties"}
 _DATA: dict[str, tuple[str, Callable[..., data.Dataset]]] = {
     "simulated": ("Simulated News", partial(data.simulate_news, 4)),
     "ihdp": ("IHDP", data.load_ihdp),
@@ -26,13 +36,14 @@ _DATA: dict[str, tuple[str, Callable[..., data.Dataset]]] = {
     "oats": ("Iowa's oat trials", data.load_oats),
 }
 _MEANINGS = {
-    "RMSE": "the error in the known outcomes; the paper's measure for more than two arms",
-    "√PEHE": "the error in one individual's effect; the paper's measure for two arms",
-    "ATE error": "the error in the average effect",
+    "RMSE": "the root mean square error of the outcomes; the paper's measure for over two arms",
+    "√PEHE": "the root mean square error of each row's effect; the paper's measure for two arms",
+    "ATE error": "the error in the average treatment effect",
 }
 
 
 def demo(name: str, out: Path, seed: int) -> None:
+    """Fit every method, print its errors on the test rows, and save a figure in `out`."""
     source, load = _DATA[name]
     d = load(seed=seed)
     out.mkdir(parents=True, exist_ok=True)
@@ -41,18 +52,20 @@ def demo(name: str, out: Path, seed: int) -> None:
     title = f"{source}: {len(sizes)} arms of {shown} training rows"
     print(f"{title}, {d.X.shape[1]} covariates, {len(d.X_test)} test rows")
 
-    predicted, errors, table = {}, {}, []
-    for method in _METHODS + ["mixed model"] * (name == "oats"):
-        print(f"fitting {method}", file=sys.stderr)
+    predicted, table = {}, []
+    measures: dict[str, dict[str, float]] = defaultdict(dict)
+    for method, meaning in (_METHODS | _FOR_OATS if name == "oats" else _METHODS).items():
+        print(f"  Fitting {method}: {meaning}.", flush=True)
         start = time.perf_counter()
         if method in MODELS:
             predicted[method] = MODELS[method](seed=seed).fit(d.X, t=d.t, y=d.y).predict(d.X_test)
         else:
             predicted[method] = mixed_model(d)
-        errors[method] = _errors(predicted[method], d.truth)
-        figures = [f"{error:.3f}" for error in errors[method].values()]
+        errors = _errors(predicted[method], d.truth)
+        for measure, error in errors.items():
+            measures[measure][method] = error
+        figures = [f"{error:.3f}" for error in errors.values()]
         table.append([method, *figures, f"{time.perf_counter() - start:.1f}"])
-    measures = {m: {method: errors[method][m] for method in errors} for m in errors["MetaITE"]}
     print(f"\n{aligned([['method', *measures, 'seconds'], *table])}\n")
     for measure, found in measures.items():
         print(f"{verdict(measure, found)}\n  {measure} is {_MEANINGS[measure]}.")
@@ -63,12 +76,17 @@ def demo(name: str, out: Path, seed: int) -> None:
     figure.suptitle(title)
     for ax, (measure, found) in zip(axes, measures.items(), strict=False):
         ranked = {method: [found[method]] for method in sorted(found, key=found.__getitem__)}
-        plots.errors(ax, ranked, f"Lowest: {_lowest(found)}", measure).margins(x=0.25)
+        # One huge error would squash the others, so the axis ends at twice the median error.
+        end = 2 * np.median(list(found.values()))
+        plots.errors(ax, ranked, f"Lowest: {_lowest(found)}", measure).set_xlim(0, end)
         for row, [error] in enumerate(ranked.values()):
-            ax.text(error, row, f"  {error:.3f}", va="center", fontsize=9)
-    _estimates(axes[-1], {method: predicted[method] for method in _METHODS[-3:]}, d)
-    plots.save(figure, out / f"demo-{name}.png")
-    print(f"Saved {out / f'demo-{name}.png'}")
+            if error < end:
+                ax.text(error, row, f"  {error:.3f}", va="center")
+            else:
+                ax.text(end, row, f"off the scale: {error:.3f} →", va="center", ha="right")
+    _estimates(axes[-1], predicted, d.truth)
+    plots.save(figure, path := out / f"demo-{name}.png")
+    print(f"Saved {path}")
 
 
 def verdict(measure: str, errors: dict[str, float]) -> str:
@@ -100,24 +118,26 @@ def _errors(predicted: Array, truth: Array) -> dict[str, float]:
     return found
 
 
-def _estimates(ax: Any, predicted: dict[str, Array], d: data.Dataset) -> None:
-    """Estimates against the truth: of effects where those are known, and otherwise of outcomes."""
-    what, true = "effect", _effects(d.truth, d.truth)
-    found = {method: _effects(outcomes, d.truth) for method, outcomes in predicted.items()}
-    if not len(true):
-        what, true = "outcome", d.truth[~np.isnan(d.truth)]
-        found = {method: outcomes[~np.isnan(d.truth)] for method, outcomes in predicted.items()}
+def _estimates(ax: Any, predicted: dict[str, Array], truth: Array) -> None:
+    """Plot estimated against true effects or, if no effect is known, estimated against true y."""
+    what = "effect" if len(_effects(truth, truth)) else "outcome"
+
+    def shown(outcomes: Array) -> Array:
+        return _effects(outcomes, truth) if what == "effect" else outcomes[~np.isnan(truth)]
+
+    true = shown(truth)
+    found = {method: shown(predicted[method]) for method in ("TARNet", "MetaITE", "MetaGP")}
     if len(np.unique(true)) > 3:
         for method, estimates in found.items():
             look = plots.method_look(method)
             ax.plot(true[:500], estimates[:500], ls="", ms=3, alpha=0.55, label=method, **look)
-        ax.axline((true.mean(), true.mean()), slope=1, color="k", ls="--", lw=1, label="exact")
+        ax.axline((true.mean(), true.mean()), slope=1, color="k", ls="--", label="exact")
         plots.label(ax, "Estimates against the truth", f"true {what}", f"estimated {what}")
     else:  # a pair of twins has an effect of -1, 0 or 1, so only the estimates' spread can be shown
         ends = np.quantile(list(found.values()), [0.005, 0.995])
         for method, estimates in found.items():
             colour = plots.method_look(method)["color"]
             ax.hist(estimates, 40, range=ends, histtype="step", color=colour, label=method)
-        ax.axvline(true.mean(), color="k", ls="--", lw=1, label="true average")
+        ax.axvline(true.mean(), color="k", ls="--", label="true average")
         plots.label(ax, "What each method claims", "estimated effect on the risk of death", "pairs")
     ax.legend(frameon=False, markerscale=2)

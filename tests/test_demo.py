@@ -25,9 +25,10 @@ def test_the_demo_prints_a_table_and_its_verdicts_and_saves_a_figure(
     for method, make in list(MODELS.items()):
         monkeypatch.setitem(MODELS, method, lambda seed, make=make: shrunk(make(seed=seed)))
     assert main(["demo", "--data", name, "--out", str(tmp_path)]) == 0
-    _, table, verdicts = capsys.readouterr().out.split("\n\n")
+    heading, table, verdicts = capsys.readouterr().out.split("\n\n")
     rows = [line.rsplit(maxsplit=measures + 1) for line in table.splitlines()[1:]]
     rmse = {method: float(error) for method, error, *_ in rows}
+    assert all(f"{method}: " in heading for method in rmse)
     assert verdicts.startswith(f"By RMSE, first place goes to {min(rmse, key=rmse.get)}")
     assert verdicts.count("first place") == measures and ("mixed model" in rmse) == (name == "oats")
     if name == "simulated":
