@@ -1,4 +1,4 @@
-"""What a new method has to beat: two naive means, two linear models, k-NN and TARNet.
+"""What a new method has to beat: two means, two linear models, nearest neighbours and TARNet.
 
 The other networks of the literature extend TARNet and live in metaite_lab/.
 Copy this file with nets.py and estimator.py.
@@ -6,7 +6,6 @@ Copy this file with nets.py and estimator.py.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
 
 import autograd.numpy as np
 from numpy.random import Generator
@@ -27,19 +26,19 @@ class ArmMeans(Estimator):
 
 
 class ZeroEffect(ArmMeans):
-    """The other baseline: one mean for all arms. A method that loses to it invents effects."""
+    """One mean for all arms. A method that does worse than this is inventing effects."""
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         self._means = np.full(len(self.arms_), y.mean())
 
 
 class OLS1(Estimator):
-    """One linear model, y = w·x + b[arm]. Every row gets the same effect."""
+    """Ordinary least squares with one model, y = w·x + b[arm]. Every row gets the same effect."""
 
-    _linear: ClassVar[bool] = True
+    _linear = True
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
-        # An indicator for each arm: one numbered column would force an order on the arms.
+        # The arm is one-hot encoded, since a single numbered column would put the arms in order.
         design = np.hstack([Z, np.eye(len(self.arms_))[arm]])
         self._w, self._b = np.split(np.linalg.lstsq(design, y, rcond=1e-10)[0], [Z.shape[1]])
 
@@ -49,43 +48,34 @@ class OLS1(Estimator):
 
 @dataclass(eq=False, kw_only=True)
 class OLS2(Estimator):
-    """A linear model for each arm, y = w[arm]·x + b[arm], with the penalty ridge·‖w‖²."""
+    """A linear model for each arm, y = w[arm]·x + b[arm], with the penalty ridge·‖w‖².
+
+    Fitting a separate model to each arm is called a T-learner.
+    """
 
     ridge: float = 0.0
-    _linear: ClassVar[bool] = True
+    _linear = True
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         p = Z.shape[1]
-        k = len(self.arms_)
-        self._W = np.zeros((p, k))
-        self._b = np.zeros(k)
-        for j, rows in enumerate(rows_by_arm(arm)):
+        lines = []
+        for rows in rows_by_arm(arm):
             centre = Z[rows].mean(0)
             level = y[rows].mean()
             # Ridge is least squares with p more rows, each of which asks one weight to be 0.
             design = np.vstack([Z[rows] - centre, self.ridge**0.5 * np.eye(p)])
             target = np.append(y[rows] - level, np.zeros(p))
-            self._W[:, j] = np.linalg.lstsq(design, target, rcond=1e-10)[0]
-            self._b[j] = level - centre @ self._W[:, j]
+            w = np.linalg.lstsq(design, target, rcond=1e-10)[0]
+            lines.append(np.append(w, level - centre @ w))
+        self._W, self._b = np.split(np.transpose(lines), [p])
 
     def _predict(self, Z: Array) -> Array:
         return Z @ self._W + self._b
 
 
-def nearest_mean(new: Array, known: Array, y: Array, neighbours: int) -> Array:
-    """The mean y of each new row's nearest known rows. Rows tied for last place all count."""
-    last = min(neighbours, len(y)) - 1
-    means = []
-    for block in np.array_split(new, min(len(new), 1 + len(new) * len(y) // 2**20)):
-        distances = nets.squared_distances(block, known)
-        near = distances <= np.partition(distances, last, axis=1)[:, [last]] + 1e-9
-        means.append(near @ y / near.sum(1))
-    return np.concatenate(means)
-
-
 @dataclass(eq=False, kw_only=True)
 class KNN(Estimator):
-    """To predict an arm, average the closest rows that received that arm."""
+    """k-nearest neighbours: to predict an arm, average the closest rows that received it."""
 
     neighbours: int = 5
 
@@ -93,7 +83,18 @@ class KNN(Estimator):
         self._known = [(Z[rows], y[rows]) for rows in rows_by_arm(arm)]
 
     def _predict(self, Z: Array) -> Array:
-        return np.column_stack([nearest_mean(Z, x, y, self.neighbours) for x, y in self._known])
+        columns = []
+        for known, y in self._known:
+            last = min(self.neighbours, len(y)) - 1
+            means = []
+            # Blocks of new rows keep the table of distances to about a million entries.
+            for block in np.array_split(Z, min(len(Z), 1 + len(Z) * len(y) // 2**20)):
+                distances = nets.squared_distances(block, known)
+                # Rows that are tied for the last place all count.
+                near = distances <= np.partition(distances, last, axis=1)[:, [last]] + 1e-9
+                means.extend(near @ y / near.sum(1))
+            columns.append(means)
+        return np.transpose(columns)
 
 
 def unit_length(phi: Array) -> Array:
@@ -103,11 +104,15 @@ def unit_length(phi: Array) -> Array:
 
 @dataclass(eq=False, kw_only=True)
 class TARNet(Estimator):
-    """A shared encoder Φ and one head for each arm (Shalit, Johansson and Sontag 2017).
+    """The treatment-agnostic representation network of Shalit, Johansson and Sontag (2017).
+
+    One encoder Φ learns a representation from the rows of all arms, and each arm has its own head,
+    which predicts the outcome from that representation.
 
     Each batch has `batch_rows` rows of every arm, as (k, rows, p), since a plain random batch
-    often misses a rare arm. The share `held_out` of each arm picks the step to keep. The
-    relative loss, the penalties, the small start and the averaging are those of MetaITE() too.
+    often misses a rare arm. The share `held_out` of each arm is kept for early stopping. To make
+    the comparison fair, it is regularised as MetaITE() is: with the relative loss, the weight
+    penalties, a small initialisation and Polyak averaging.
     """
 
     encoder: tuple[int, ...] = (64, 64)
@@ -120,10 +125,10 @@ class TARNet(Estimator):
     first_scale: float = 0.3
     average: float = 0.1
     held_out: float = 0.2
-    _logistic: ClassVar[bool] = True
+    _logistic = True
 
     def _init(self, rng: Generator, p: int, k: int) -> Tree:
-        # The heads start equal, so that arms come to differ only where their rows ask for it.
+        # The heads start equal, so the arms come to differ only where their data differ.
         head = init_mlp(rng, [self.encoder[-1], *self.head, 1])
         return {
             "encoder": init_mlp(rng, [p, *self.encoder], first_scale=self.first_scale),
@@ -131,7 +136,7 @@ class TARNet(Estimator):
         }
 
     def _represent(self, params: Tree, x: Array) -> Array:
-        # Of length 1, or a penalty on the distance between arms could be met by shrinking Φ.
+        # Φ is normalised, or it could evade a penalty on the distance between arms by shrinking.
         return unit_length(hidden(params["encoder"], x))
 
     def _heads(self, params: Tree, phi: Array) -> Array:
@@ -139,7 +144,7 @@ class TARNet(Estimator):
         return mlp(params["heads"], phi * phi.shape[-1] ** 0.5)  # entries of about unit size
 
     def _penalty(self, params: Tree, phi: Array, batch: Tree) -> Array:
-        """Nothing here. The methods that extend TARNet put their idea in this place."""
+        """TARNet has no extra penalty. Each method that extends it puts its own here."""
         return 0.0
 
     def _loss(self, params: Tree, batch: Tree) -> Array:
@@ -164,7 +169,8 @@ class TARNet(Estimator):
         y = y.astype("f")
         train, held = hold_out(rng, arm, self.held_out)
         held = rng.permutation(held)
-        checks = [held[arm[held] == j][:500] for j in np.unique(arm[held])]  # enough to rank steps
+        # 500 validation rows of each arm are enough to tell which step is best.
+        checks = [held[arm[held] == j][:500] for j in np.unique(arm[held])]
 
         def held_out_loss(params: Tree) -> float:
             total = 0.0

@@ -14,13 +14,13 @@ from collections.abc import Sequence
 from http.client import HTTPException
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-Array: TypeAlias = Any
-Sizes: TypeAlias = Sequence[int | None]  # rows to keep in each arm; None keeps the arm whole
+Array = Any
+Sizes = Sequence[int | None]  # rows to keep in each arm; None keeps the arm whole
 
 _TWINS_SIZES: dict[int, Sizes] = {2: (4594, 80), 4: (None, 160, None, 160)}  # by number of arms
 
@@ -58,8 +58,8 @@ def thin(data: Dataset, sizes: Sizes, seed: int | Generator = 0) -> Dataset:
     """Keep sizes[j] random training rows of arm j, or all that it has."""
     rng = np.random.default_rng(seed)
     arms = np.unique(data.t)
-    most = dict(zip(arms, as_sizes(sizes, len(arms)), strict=True))
-    rows = [rng.permutation(np.flatnonzero(data.t == arm))[: most[arm]] for arm in arms]
+    wanted = zip(arms, as_sizes(sizes, len(arms)), strict=True)
+    rows = [rng.permutation(np.flatnonzero(data.t == arm))[:size] for arm, size in wanted]
     kept = np.sort(np.concatenate(rows))
     return data._replace(X=data.X[kept], t=data.t[kept], y=data.y[kept])
 
@@ -70,7 +70,7 @@ def _split(rng: Generator, X: Array, t: Array, y: Array, truth: Array) -> Datase
 
 
 def draw_arms(rng: Generator, probabilities: Array) -> Array:
-    """Each row's arm, drawn with its (n, k) probabilities."""
+    """Draw each row's arm from its (n, k) probabilities, by the Gumbel-max trick."""
     return (np.log(probabilities) + rng.gumbel(size=probabilities.shape)).argmax(1)
 
 
@@ -79,7 +79,10 @@ def _sigmoid(z: Array) -> Array:
 
 
 def _draw_heavier(rng: Generator, X: Array) -> Array:
-    """Which twin is seen: 1, the heavier, with probability sigmoid(w·z + noise)."""
+    """Which twin is observed. It is 1, the heavier, with the propensity score sigmoid(w·z + noise).
+
+    The covariates z also affect the outcome, so this choice plants confounding.
+    """
     Z = (X - X.mean(0)) / (X.std(0) + 1e-12)
     logit = Z @ rng.uniform(-0.1, 0.1, X.shape[1]) + rng.normal(0, 0.1, len(X))
     return (rng.random(len(X)) < _sigmoid(logit)).astype(int)
@@ -144,7 +147,7 @@ def news_corpus(
         counts = counts[counts.any(1)]
         mix = rng.dirichlet(np.ones(50), len(counts))
         topics = rng.dirichlet(np.ones(counts.shape[1]), 50)
-        for _ in range(50):  # pLSA: expectation-maximisation of counts ≈ mix @ topics
+        for _ in range(50):  # the topic model pLSA: fit counts ≈ mix @ topics by the EM algorithm
             ratio = counts / (mix @ topics + 1e-12)
             by_document = mix * (ratio @ topics.T)
             by_word = topics * (mix.T @ ratio)
@@ -154,11 +157,15 @@ def news_corpus(
     return counts, counts @ (topics / topics.sum(0)).T / counts.sum(1, keepdims=True)
 
 
-def pca(X: Array, X_test: Array, components: int = 50, seed: int = 0) -> tuple[Array, Array]:
-    """Both tables on the top directions of X alone, found by power iteration, on one scale."""
+def pca(X: Array, X_test: Array, components: int = 50) -> tuple[Array, Array]:
+    """Principal component analysis (PCA): project both tables on the top directions of X.
+
+    The directions are found by power iteration, from the training rows X alone. All components are
+    divided by one number, so they keep their relative sizes.
+    """
     centre = X.mean(0)
     X = X - centre
-    basis = np.random.default_rng(seed).normal(size=(X.shape[1], components + 20))
+    basis = np.random.default_rng(0).normal(size=(X.shape[1], components + 20))
     for _ in range(3):
         basis = np.linalg.qr(X.T @ (X @ basis))[0]
     basis = basis @ np.linalg.svd(X @ basis, full_matrices=False)[2][:components].T
@@ -169,14 +176,17 @@ def pca(X: Array, X_test: Array, components: int = 50, seed: int = 0) -> tuple[A
 
 
 def reduce_counts(counts: Array, counts_test: Array) -> tuple[Array, Array]:
-    """PCA-50 of √(count / document length). A table of up to 200 words is left as it is."""
+    """50 principal components of √(count / document length), if there are over 200 words."""
     if counts.shape[1] <= 200:
         return counts, counts_test
     return pca(np.sqrt(_shares(counts)), np.sqrt(_shares(counts_test)))
 
 
 def _news_propensity(a: Array, kappa: float) -> Array:
-    """softmax(κ·a + b), with b set so that arms expect equal shares, and each at least 0.1/k."""
+    """The propensity scores softmax(κ·a + b), which favour the arms with high outcomes a.
+
+    b is tuned until all k arms expect equal shares. No score is below 0.1/k, which ensures overlap.
+    """
     k = a.shape[1]
     b = -kappa * a.mean(0)
     for _ in range(200):
@@ -199,8 +209,9 @@ def simulate_news(
 ) -> Dataset:
     """Simulated opinions of news items read on each of `arms` devices. κ sets the confounding.
 
-    `counts` puts your own (documents, words) table in place of the simulated corpus. X is PCA-50,
-    or the counts with `raw`. The arm sizes default to the published ones, scaled to the corpus.
+    `counts` puts your own (documents, words) table in place of the simulated corpus. X holds 50
+    principal components, or with `raw` the counts themselves. The arms' sizes default to the
+    published ones, scaled to the corpus.
     """
     if arms < 2 or (sizes is None and arms not in (2, 4)):
         raise ValueError(f"News has 2 or 4 arms, or more if you give their sizes; not {arms}.")
@@ -221,14 +232,14 @@ def simulate_news(
     noisy = 50 * (a + D * rng.normal(0, np.hypot(sigma, 0.15), D.shape))
     propensity = _news_propensity(a[train], kappa)
     t = draw_arms(rng, propensity)
-    while (np.bincount(t, minlength=arms) < least).any():
+    while any(np.bincount(t, minlength=arms) < least):
         t = draw_arms(rng, propensity)
     X, X_test = (X[train], X[test]) if raw else reduce_counts(X[train], X[test])
     return thin(Dataset(X, t, noisy[train, t], X_test, 50 * a[test]), sizes, rng)
 
 
 def load_twins(arms: int = 2, *, seed: int = 0, sizes: Sizes | None = None) -> Dataset:
-    """Real US twin births, 1989-91. Each twin's death stands in for the other's counterfactual.
+    """Real US twin births, 1989-91. Each twin's outcome serves as the other's counterfactual.
 
     Two arms is Twins_bin: the lighter or the heavier twin. Four is Twins_4: 2·heavier + sex.
     A pair shares its sex, so two of its four outcomes do not exist and are NaN in `truth`.
@@ -288,7 +299,8 @@ def load_oats(*, seed: int = 0) -> Dataset:
 def load_nsw() -> Observed:
     """The 185 men of a job-training trial, stacked on 15,992 untrained people from a survey.
 
-    y is earnings in 1978. The trial's own controls put the effect on the treated at $1,794.
+    y is earnings in 1978. The trial's own controls put the average effect on the treated (ATT)
+    at $1,794.
     """
     trial, survey = (
         np.loadtxt(fetch(name), delimiter=",", skiprows=1, usecols=range(2, 12))
@@ -305,8 +317,8 @@ def fetch(name: str) -> Path:
     if name not in folders:
         raise ValueError(f"There is no public file {name!r}. There are {list(folders)}.")
     address = f"https://raw.githubusercontent.com/{folders[name]}/{name}"
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "metaite"
-    path = Path(os.environ.get("METAITE_DATA") or cache).expanduser() / name
+    cache = Path(os.getenv("XDG_CACHE_HOME") or "~/.cache", "metaite")
+    path = Path(os.getenv("METAITE_DATA") or cache).expanduser() / name
     advice = f"Save {address} in the folder {path.parent}, or set METAITE_DATA to one that has it."
     try:
         source = path.open("rb") if path.exists() else urllib.request.urlopen(address, timeout=60)
@@ -318,7 +330,7 @@ def fetch(name: str) -> Path:
         raise ValueError(f"{name} fails its SHA-256 check. {advice}")
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:  # so it is whole or absent
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:  # never half a file
             Path(scratch, name).write_bytes(content)
             Path(scratch, name).replace(path)
     return path

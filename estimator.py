@@ -1,11 +1,14 @@
-"""The interface of every estimator, and the way to and from standardised arrays.
+"""The interface that every estimator shares, with its checks on input and its standardisation.
 
 An estimator lists its settings as dataclass fields and writes two methods, `_fit` and `_predict`.
-Both see standardised arrays and arms numbered 0..k-1, so their mathematics stays bare. Every value
-counts as it was given. This file needs no other file of the project.
+Both see standardised arrays (mean 0 and standard deviation 1) and arms numbered 0..k-1, so they
+need hold nothing but mathematics. No value is dropped or corrected. This file needs no other file
+of the project.
 
-The answers are causal only if nothing outside X drives both the arm and the outcome (no hidden
-confounding), and if every kind of person could have had every arm (overlap).
+The answers are causal only under three assumptions. No hidden confounding (unconfoundedness):
+nothing outside X drives both the arm and the outcome. Overlap (positivity): every kind of person
+could have had every arm. No interference (part of SUTVA, the stable unit treatment value
+assumption): one person's treatment does not change another's outcome.
 """
 
 import copy
@@ -15,34 +18,29 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-Array: TypeAlias = Any
+Array = Any
 _Model = TypeVar("_Model", bound="Model")
 _Estimator = TypeVar("_Estimator", bound="Estimator")
 
 
 @dataclass(eq=False, kw_only=True)
 class Model:
-    """What estimators share with those for doses: settings as in scikit-learn, and units."""
+    """The base of all estimators, for arms or for doses. It handles settings and units."""
 
     seed: int = 0
     _chunk: ClassVar[int] = 512  # rows predicted at a time, so memory stays near input plus output
-    _logistic: ClassVar[bool] = False  # True gives a yes-or-no y as 0 and 1, for cross-entropy
-    _linear: ClassVar[bool] = False  # True keeps a line straight where it passes below 0
+    _logistic: ClassVar[bool] = False  # if True, a binary y is coded 0 and 1, for cross-entropy
+    _linear: ClassVar[bool] = False  # if True, predictions are never floored at 0
 
     def __init_subclass__(cls) -> None:
-        """Heed a subclass's plain `steps = 5`, which a dataclass would overlook."""
+        """Let a subclass change a default by a plain `steps = 5`, which a dataclass ignores."""
         if changed := {field.name: field.type for field in fields(cls) if field.name in vars(cls)}:
             cls.__annotations__ = changed | cls.__annotations__
             dataclass(eq=False, kw_only=True)(cls)
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            if field.type in (int, float) and np.ndim(value := getattr(self, field.name, 0)):
-                raise ValueError(f"The setting {field.name} must be one number, but is {value}.")
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The settings, by name."""
@@ -60,7 +58,10 @@ class Model:
         return type(self)(**copy.deepcopy(self.get_params()))
 
     def _standardise(self, X: Any, t: Any, y: Any) -> tuple[Array, Array, Array]:
-        """Check the data, and return (Z, arm, y). Labels and units are kept, for the way back."""
+        """Check the data, and return (Z, arm, y). Labels and units are stored, to convert back."""
+        for field in fields(self):  # a list would otherwise fail deep inside the fit
+            if field.type in (int, float) and np.ndim(value := getattr(self, field.name)):
+                raise ValueError(f"The setting {field.name} must be one number, but is {value}.")
         table = as_table(X)
         self.arms_, arm = as_labels(t)
         outcome = as_numbers(y, "y")
@@ -95,7 +96,7 @@ class Model:
             raise ValueError(f"This {type(self).__name__} is not fitted. Call fit first.")
 
     def _table(self, X: Any) -> Array:
-        """New rows, with their columns in the order of the fit."""
+        """Check new rows, and put their columns in the order that the fit had."""
         self._check_fitted()
         if self._columns and list(getattr(X, "columns", self._columns)) != self._columns:
             if absent := [name for name in self._columns if name not in list(X.columns)]:
@@ -108,7 +109,7 @@ class Model:
         return table
 
     def _in_chunks(self, f: Callable[..., Array], table: Array, *columns: Array) -> Array:
-        """f(Z, *columns) for all rows."""
+        """Standardise the table and return f(Z, *columns), working on a chunk of rows at a time."""
         result: Array = None
         for start in range(0, len(table), self._chunk):
             rows = slice(start, start + self._chunk)
@@ -130,13 +131,17 @@ class Model:
 
 
 class Estimator(Model):
-    """After `fit`, `arms_` holds the sorted labels: the order of all outputs."""
+    """Predicts each row's outcome under every arm. All outputs follow the order of `arms_`."""
 
     min_arms = 2  # one will do for a model that compares doses
 
     def fit(self: _Estimator, X: Any, *, t: Any, y: Any) -> _Estimator:
-        """Learn from covariates (n, p), arms (n,) and outcomes (n,). Two values are yes-or-no."""
-        new = type(self)(**self.get_params())  # a refit keeps nothing, a failed one loses nothing
+        """Learn from covariates X (n, p), arms t (n,) and outcomes y (n,).
+
+        An outcome that takes only two values is treated as binary.
+        """
+        # We fit a fresh copy. So nothing survives from an earlier fit, unless this one fails.
+        new = type(self)(**self.get_params())
         Z, arm, outcome = new._standardise(X, t, y)
         if len(labels := new.arms_.tolist()) < self.min_arms:
             raise ValueError(f"All {len(arm)} rows are in arm {labels[0]!r}; an effect needs 2.")
@@ -149,23 +154,27 @@ class Estimator(Model):
         return self._in_chunks(lambda Z: self._to_units(self._predict(Z)), self._table(X))
 
     def effect(self, X: Any, *, T0: Any = None, T1: Any = None) -> Array:
-        """(n,): the outcome under T1 minus that under T0, which defaults to arms_[0]."""
+        """(n,): each row's expected outcome under T1 minus that under T0, by default arms_[0].
+
+        This is the conditional average treatment effect (CATE): the mean effect among people with
+        these covariates. The paper calls it the individual treatment effect (ITE).
+        """
         j0, j1 = self._pair(T0, T1)
         predicted = self.predict(X)
         return predicted[:, j1] - predicted[:, j0]
 
     def ate(self, X: Any, *, T0: Any = None, T1: Any = None) -> float:
-        """The average effect over the rows of X."""
+        """The average treatment effect (ATE) over the rows of X."""
         return float(self.effect(X, T0=T0, T1=T1).mean())
 
     def recommend(
         self, X: Any, *, maximize: bool = True, costs: Mapping[Any, float] | None = None
     ) -> Array:
-        """(n,): each row's best arm, net of `costs` in the outcome's units; the first on a tie."""
-        worth = self.predict(X) * (1 if maximize else -1)
+        """(n,): each row's best arm after `costs`, in the outcome's units. Ties go to the first."""
+        net = self.predict(X) * (1 if maximize else -1)
         for label, cost in dict({} if costs is None else costs).items():
-            worth[:, arm_position(self.arms_, label)] -= as_numbers([cost], f"{label!r}'s cost")
-        return self.arms_[worth.argmax(1)]
+            net[:, arm_position(self.arms_, label)] -= as_numbers([cost], f"{label!r}'s cost")
+        return self.arms_[net.argmax(1)]
 
     def score(self, X: Any, *, t: Any, y: Any) -> float:
         """Minus the mean squared error on observed outcomes, each arm counting equally."""
@@ -201,11 +210,11 @@ class Estimator(Model):
         raise NotImplementedError
 
     def _predict(self, Z: Array) -> Array:
-        """(n, k) standardised outcomes, or a logistic model's probabilities. And this."""
+        """(n, k) standardised outcomes, or probabilities. Every estimator writes this too."""
         raise NotImplementedError
 
     def _add_arm(self, j: int, Z: Array, y: Array, rng: np.random.Generator) -> None:
-        """Learn a new arm j. This is a shallow copy, so replace attributes; do not alter them."""
+        """Learn a new arm j. `self` is a shallow copy, so replace attributes, never alter them."""
         raise ValueError(f"{type(self).__name__} cannot add an arm. Fit it again on all rows.")
 
     def _pair(self, T0: Any, T1: Any) -> tuple[int, int]:
@@ -234,7 +243,7 @@ def rows_by_arm(arm: Array) -> list[Array]:
 
 
 def hold_out(rng: np.random.Generator, arm: Array, share: float = 0.2) -> tuple[Array, Array]:
-    """Row numbers to train on and to hold out. Every arm keeps at least 2 rows for training."""
+    """A split stratified by arm: rows to train on, at least 2 an arm, and rows to hold out."""
     held = np.zeros(len(arm), bool)
     for rows in rows_by_arm(arm):
         count = min(round(share * len(rows)), len(rows) - 2)
@@ -262,33 +271,38 @@ def arm_pair(arms: Array, T0: Any, T1: Any) -> tuple[int, int]:
 
 
 class Scale(NamedTuple):
-    """Standardises columns."""
+    """Standardises columns: it subtracts each one's centre, and divides by its spread."""
 
     centre: Array
     spread: Array
 
     @classmethod
     def of(cls, table: Array, limit: float = 6.0) -> "Scale":
-        """Learn from (n, p) values. A long tail is shrunk to ±limit, so a line stays a line."""
+        """Learn from (n, p) values. The spread is usually the standard deviation.
+
+        A column with a long tail gets a larger spread, which brings all its values within ±limit.
+        Clipping the tail would do that too, but would make a linear relation non-linear.
+        """
         columns = np.ascontiguousarray(table.T, dtype=float)
         low, high = columns.min(1), columns.max(1)
         if np.any(np.maximum(high, -low) > 1e150):
             raise ValueError("X or y has values too large to square. Give them in larger units.")
-        centre = np.clip(columns.mean(1), low, high)  # so that a constant's is exact
+        centre = np.clip(columns.mean(1), low, high)  # exact for a constant column
         spread = np.maximum(columns.std(1), np.maximum(high - centre, centre - low) / limit)
         return cls(centre, spread * (low < high))
 
     def apply(self, table: Array) -> Array:
-        """A column that was constant taught nothing, so it stays 0 whatever it holds later."""
+        """Standardise. A column that was constant in the fit becomes 0, whatever it holds now."""
         Z = np.ascontiguousarray(table, dtype=float) - self.centre
         return Z / np.where(self.spread, self.spread, np.inf)
 
 
 class Ramps(NamedTuple):
-    """Describes each column by its rank, and by ramps: soft thresholds in that rank.
+    """Describes each column by its rank, and by piecewise-linear features of that rank, or ramps.
 
-    One typing error flattens the rest of a standardised column, but leaves their ranks alone.
-    Ramp i rises from 0 to 1 as the rank in column[i] goes from start[i] to end[i].
+    Ramp i rises from 0 to 1 as the rank in column[i] goes from start[i] to end[i], so it acts as a
+    soft threshold. Ranks are robust: one huge typing error squeezes all other values of a
+    standardised column together, but hardly changes their ranks.
     """
 
     tables: list[tuple[Array, Array]]  # for each column, some of its values and their ranks
@@ -311,7 +325,7 @@ class Ramps(NamedTuple):
         return cls(tables, column, ends[column, i], ends[column, i + 1])
 
     def apply(self, Z: Array) -> tuple[Array, Array]:
-        """The ranks and the ramps, each with a mean near 0 and a column's variance near 1."""
+        """The ranks and the ramps, each centred and scaled to about the size of a column of Z."""
         ranks = np.transpose([np.interp(z, *at) for z, at in zip(Z.T, self.tables, strict=True)])
         heights = np.clip((ranks[:, self.column] - self.start) / (self.end - self.start), 0, 1)
         means = 1 - (self.start + self.end) / 2
@@ -388,7 +402,7 @@ def _check_sizes(labels: list[Any], sizes: Array) -> None:
 
 
 def _check_columns(table: Array, names: list[Any], arm: Array, y: Array) -> None:
-    """Refuse a column that is y, or that is t in any coding. It would soak up the effect."""
+    """Refuse a column that is y, or that is t in any coding, since it would absorb the effect."""
     named = zip(names or range(table.shape[1]), table.T, fixed_by_arm(table, arm), strict=True)
     for name, column, fixed in named:
         if np.array_equal(column, y) and np.ptp(y):

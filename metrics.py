@@ -1,21 +1,23 @@
 """How wrong an estimate is, and whether the data could support one.
 
-The errors need true outcomes that no real study has; they are for simulations, and never for
-choosing a model. They stand alone. `check_overlap` needs only what was observed, and calls
-propensity.py.
+The errors need true outcomes, which no real study has. So they are for simulations, and must never
+be used to choose a model. They need no other file. `check_overlap` uses only what was observed,
+and needs propensity.py, nets.py and estimator.py.
 """
 
 import warnings
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = Any
+Array = Any
 
 
 def _pair(estimate: Any, truth: Any, *, table: bool, gaps: bool = False) -> tuple[Array, Array]:
-    """Both as (n, k), refusing what would broadcast. Without `table`, k must be 1."""
+    """Both inputs as (n, k) arrays. Unequal shapes are refused, as numpy would broadcast them.
+
+    Without `table`, k must be 1. With `gaps`, the truth may hold NaN.
+    """
     a, b = (np.asarray(values, dtype=float) for values in (estimate, truth))
     shapes = f"{a.shape} and {b.shape}"
     a, b = (values[:, None] if values.ndim == 1 else values for values in (a, b))
@@ -29,13 +31,16 @@ def _pair(estimate: Any, truth: Any, *, table: bool, gaps: bool = False) -> tupl
 
 
 def root_pehe(tau_hat: Any, tau: Any) -> float:
-    """√PEHE = √mean (τ̂ - τ)²: the typical error in one person's effect. Inputs are (n,)."""
+    """√PEHE = √mean (τ̂ - τ)²: the typical error in one person's effect. Inputs are (n,).
+
+    PEHE stands for the precision in estimating heterogeneous effects. Lower is better.
+    """
     a, b = _pair(tau_hat, tau, table=False)
     return float(np.sqrt(np.mean((a - b) ** 2)))
 
 
 def ate_error(tau_hat: Any, tau: Any) -> float:
-    """|mean τ̂ - mean τ|: the error in the average effect. Inputs are (n,)."""
+    """|mean τ̂ - mean τ|: the error in the average treatment effect. Inputs are (n,)."""
     a, b = _pair(tau_hat, tau, table=False)
     return float(abs(np.mean(a - b)))
 
@@ -58,11 +63,12 @@ def policy_regret(predicted: Any, truth: Any, *, maximize: bool = True) -> float
     return float(np.mean(b.max(1) - b[np.arange(len(b)), a.argmax(1)]))
 
 
-def check_overlap(X: Any, *, t: Any, names: Sequence[str] | None = None) -> dict[Any, float]:
-    """Warn of each arm that a part of the population almost never gets. Returns {arm: that share}.
+def check_overlap(X: Any, *, t: Any) -> dict[Any, float]:
+    """Check overlap (positivity): warn of each arm that some kinds of row almost never get.
 
-    The rule is that of propensity.py, on propensities fitted without any outcome.
-    A small arm can lack overlap and still pass: there is too little to go on.
+    Returns the share of such rows for each of those arms. The rule is that of propensity.py, and
+    its propensity scores, each row's probabilities of the arms, are fitted without any outcome.
+    A small arm can lack overlap and still pass, because its few rows cannot show the gap.
     """
     from estimator import as_labels, as_table, check_rows
     from propensity import POOR_OVERLAP, OverlapWarning, Propensity, deal_folds, overlap_cutoffs
@@ -70,9 +76,7 @@ def check_overlap(X: Any, *, t: Any, names: Sequence[str] | None = None) -> dict
     table = as_table(X)
     arms, arm = as_labels(t)
     check_rows(X=X, t=t)
-    if names is None:
-        names = list(getattr(X, "columns", [f"column {c}" for c in range(table.shape[1])]))
-    judged = np.bincount(arm)[arm] >= 3  # to leave a fold out takes that many
+    judged = np.bincount(arm)[arm] >= 3  # cross-fitting needs 3 rows of an arm
     if len(set(arm[judged])) < 2:
         return {}
     table = table[judged]
@@ -86,21 +90,10 @@ def check_overlap(X: Any, *, t: Any, names: Sequence[str] | None = None) -> dict
     for j, label in enumerate(arms[kept].tolist()):
         if lacking[j] > POOR_OVERLAP:
             shares[label] = float(lacking[j])
-            where = _beyond(table, table[arm == j], names, lacking[j])
             warnings.warn(
                 f"Poor overlap: arm {label!r} is almost never given to {lacking[j]:.0%} of the "
-                f"rows, those with {where}. Its outcomes there are extrapolated.",
+                "rows. Its outcomes there are extrapolated.",
                 OverlapWarning,
                 stacklevel=2,
             )
     return shares
-
-
-def _beyond(table: Array, own: Array, names: Sequence[str], share: float) -> str:
-    """The limit on one column that keeps about this share of rows out of an arm, if any does."""
-    limits = []
-    for name, column, low, high in zip(names, table.T, own.min(0), own.max(0), strict=True):
-        limits.append((np.mean(column < low), f"{name!r} below {low:g}"))
-        limits.append((np.mean(column > high), f"{name!r} above {high:g}"))
-    kept_out, limit = max(limits)
-    return limit if kept_out > share - 0.05 else "a certain mix of the columns"

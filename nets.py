@@ -1,4 +1,4 @@
-"""Networks as plain functions: an MLP, its loss, and the loop that trains it.
+"""Neural networks as plain functions: a multilayer perceptron (MLP), its loss, and its training.
 
 The functions take weights and return new ones; only `Adam` and `Objective` remember earlier steps.
 autograd takes every derivative, so an edit to a formula here changes training and prediction alike.
@@ -10,30 +10,30 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import autograd.numpy as np
 from autograd import value_and_grad
 from autograd.tracer import getval
 from numpy.random import Generator
 
-Array: TypeAlias = Any  # a numpy array, or the box in which autograd traces one
-Params: TypeAlias = list[tuple[Array, Array]]  # one (W, b) for each layer
-Tree: TypeAlias = Any  # arrays, nested in lists, tuples and dicts
-History: TypeAlias = dict[str, list[float]]
+Array = Any  # a numpy array, or the box in which autograd traces one
+Params = list[tuple[Array, Array]]  # one (W, b) for each layer
+Tree = Any  # arrays, nested in lists, tuples and dicts
+History = dict[str, list[float]]
 
 
 # The network
 
 
 def elu(z: Array) -> Array:
-    """z where z > 0, and eᶻ - 1 elsewhere."""
+    """The exponential linear unit, our activation: z where z > 0, and eᶻ - 1 elsewhere."""
     negative = z * (z < 0)  # the gradient of np.minimum would turn float32 into float64
     return z - negative + np.expm1(negative)
 
 
 def hidden(params: Params, x: Array) -> Array:
-    """Layers that all end in the activation: (..., inputs) to (..., units)."""
+    """Hidden layers, each followed by the activation: (..., inputs) to (..., units)."""
     for W, b in params:
         x = elu(x @ W + b)
     return x
@@ -48,10 +48,14 @@ def mlp(params: Params, x: Array) -> Array:
 def init_mlp(
     rng: Generator, sizes: Sequence[int], copies: int | None = None, first_scale: float = 1.0
 ) -> Params:
-    """W ~ N(0, 1/√fan-in) and b = 0, in float32, which trains about twice as fast.
+    """Random initial weights: W has the standard deviation 1/√(the layer's inputs), and b is 0.
 
-    `copies=k` stacks k independent nets along a first axis; `@` then runs them all at once.
-    A `first_scale` below 1 starts the net nearly linear, so it bends only where the data ask.
+    `sizes` lists the width of the input, of each hidden layer and of the output. The weights are
+    float32, which trains about twice as fast as float64.
+
+    `copies=k` stacks k independent networks along a first axis; `@` then runs them all at once.
+    A `first_scale` below 1 makes the network nearly linear at first, so it learns a non-linearity
+    only where the data support one.
     """
     stack = () if copies is None else (copies,)
     params: Params = []
@@ -67,7 +71,7 @@ def init_mlp(
 
 
 def row_loss(out: Array, y: Array, binary: bool) -> Array:
-    """Each row's cross-entropy, softplus(out) - y·out, or its squared error."""
+    """Each row's squared error or, for a binary y, its cross-entropy log(1 + e^out) - y·out."""
     return np.logaddexp(0, out) - y * out if binary else (out - y) ** 2
 
 
@@ -88,9 +92,13 @@ def softmax(logits: Array, axis: int = -1) -> Array:
 
 
 def weight_penalty(params: Params, decay: float, sparsity: float = 0.0) -> Array:
-    """Weight decay, decay/2·Σ W², plus a group lasso that switches idle covariates off."""
+    """Regularisation: weight decay, which is decay/2·Σ W², plus a group lasso.
+
+    The group lasso penalises the length of each input's vector of first-layer weights. That can
+    shrink the whole vector to 0, which switches an irrelevant covariate off.
+    """
     squares = [W * W for W, _ in params]
-    lengths = np.sqrt(np.sum(squares[0], axis=-1) + 1e-8)  # of each covariate's weights
+    lengths = np.sqrt(np.sum(squares[0], axis=-1) + 1e-8)  # 1e-8 keeps the gradient finite
     return decay / 2 * sum(map(np.sum, squares)) + sparsity * np.sum(lengths)
 
 
@@ -110,10 +118,16 @@ def train(
 ) -> tuple[Tree, History]:
     """Minimise loss(params, batch) with Adam. Returns the weights and the loss curves.
 
-    `next_batch` sees the current weights, so an adversary can take its turn there.
-    `average=0.1` keeps a running mean of the weights that looks back about 10% of the steps
-    taken, which cancels the noise of the last batches. With `held_out`, the weights that scored
-    best on it are returned; it is asked every 20 steps. `blame` is named on divergence.
+    `next_batch(params)` supplies each step's data. It sees the current weights, so a method can do
+    work of its own there, such as training an adversary.
+
+    `average=0.1` turns on Polyak averaging: the result is a running mean of the weights over about
+    the last 10% of the steps, which cancels the noise of single batches.
+
+    `held_out(params)` turns on early stopping: this validation loss is taken every 20 steps, and
+    the weights with the lowest one are returned.
+
+    If the loss diverges, the error advises lowering the setting named in `blame`.
     """
     adam = Adam(params)
     smooth = best = adam.vector
@@ -136,7 +150,10 @@ def train(
 
 
 class Adam:
-    """Gradient descent with momentum, where each weight's step is scaled by its own gradients."""
+    """Gradient descent with momentum, where each weight's step is scaled by its own gradients.
+
+    This is the optimiser of Kingma and Ba (2014), with gradient clipping added.
+    """
 
     def __init__(self, params: Tree, betas: tuple[float, float] = (0.9, 0.999)) -> None:
         self.vector, self.unflatten = flatten(params)
@@ -161,24 +178,28 @@ class Adam:
         if not np.isfinite(length):
             return np.nan if value < 1e6 else np.inf
         usual = float(np.sum(self.v) / (1 - b2**self.count)) ** 0.5 if self.count else 0.0
-        if length > 10 * usual > 0:  # so that one batch cannot wreck a fit
+        if length > 10 * usual > 0:  # gradient clipping, so that one batch cannot wreck a fit
             g = g * (10 * usual / length)
         self.count += 1
         self.m = b1 * self.m + (1 - b1) * g
         self.v = b2 * self.v + (1 - b2) * g * g
-        rate = float(lr) * (1 - b2**self.count) ** 0.5 / (1 - b1**self.count)  # m and v began at 0
+        # Bias correction: m and v began at 0, so their first values are too small.
+        rate = float(lr) * (1 - b2**self.count) ** 0.5 / (1 - b1**self.count)
         self.vector = self.vector - rate * self.m / (np.sqrt(self.v) + 1e-8)
-        self.vector = self.vector + 1e-7 - 1e-7  # rounds to 0 what would turn subnormal, and slow
+        # Round the tiniest weights to 0, since arithmetic on subnormal numbers is very slow.
+        self.vector = self.vector + 1e-7 - 1e-7
         return float(value)
 
 
 class Objective:
-    """Joins the loss on the data and a penalty, step after step. The losses are kept in `fits`.
+    """Adds a penalty to the loss on the data, at each step. Those losses are kept in `fits`.
 
-    Plainly, that is their sum. With `relative`, the loss is first divided by its own running mean.
-    The penalty then weighs much where outcomes are noisy and little where they are clean, as a
-    prior does in Bayes' rule, so one amount of it serves both kinds of data. It is also phased in
-    over the first quarter of the steps: until a pattern is found, all of it looks like noise.
+    With `relative`, the loss is first divided by its own running mean, which estimates the variance
+    of the noise. The penalty then counts for much where outcomes are noisy and for little where
+    they are clean, as a prior does in Bayes' rule, so one strength suits both kinds of data.
+
+    The penalty is then also phased in over the first quarter of the steps. Until the network has
+    found a pattern the whole outcome looks like noise, and a full penalty would stop it learning.
     """
 
     def __init__(self, steps: int, relative: bool = True) -> None:
@@ -191,7 +212,7 @@ class Objective:
         self.fits.append(float(getval(fit)))
         if not self.relative:
             return fit + penalty
-        latest = min(self.fits[-1], 10 * self.size) + 1e-4  # neither a spike nor 0
+        latest = min(self.fits[-1], 10 * self.size) + 1e-4  # ignore spikes, and never reach 0
         self.size += 0.02 * (latest - self.size)
         warm_up = min(1.0, 4 * len(self.fits) / self.steps)
         return fit / self.size + warm_up * penalty
@@ -201,7 +222,7 @@ class Objective:
 
 
 def tree_map(f: Callable[..., Any], *trees: Tree) -> Tree:
-    """Apply f to the matching arrays of trees that have the same shape."""
+    """Apply f to the matching arrays of several trees, which must all be nested alike."""
     first = getval(trees[0])
     if isinstance(first, dict):
         return {key: tree_map(f, *(tree[key] for tree in trees)) for key in sorted(first)}
@@ -211,7 +232,10 @@ def tree_map(f: Callable[..., Any], *trees: Tree) -> Tree:
 
 
 def flatten(tree: Tree) -> tuple[Array, Callable[[Array], Tree]]:
-    """A tree as one vector, and the way back. autograd.misc.flatten slows a small net by half."""
+    """All of a tree's numbers as one vector, and a function that turns a vector back into a tree.
+
+    autograd.misc.flatten does the same, but makes a small network train about half as fast.
+    """
     arrays: list[Array] = []
     tree_map(lambda array: arrays.append(np.ravel(array)), tree)
     ends = list(accumulate(map(len, arrays), initial=0))
@@ -224,7 +248,7 @@ def flatten(tree: Tree) -> tuple[Array, Callable[[Array], Tree]]:
 
 
 def squared_distances(a: Array, b: Array) -> Array:
-    """‖aᵢ - bⱼ‖² for (..., m, d) and (..., n, d), floored because rounding can go below 0."""
+    """‖aᵢ - bⱼ‖² for (..., m, d) and (..., n, d), kept from rounding to below 0."""
     b = np.swapaxes(b, -1, -2)
     aa = np.sum(a * a, axis=-1, keepdims=True)
     bb = np.sum(b * b, axis=-2, keepdims=True)
@@ -250,7 +274,7 @@ def check_loss(loss: float, limit: float, setting: str = "lr") -> None:
 
 
 def progress(steps: int, label: str) -> Iterator[int]:
-    """range(steps), with a counter once it takes over a second and a person may be watching."""
+    """Like range(steps), but shows a counter after a second, in a terminal or a notebook."""
     watched = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
     watched = watched and multiprocessing.parent_process() is None
     line = ""

@@ -106,12 +106,12 @@ def test_first_order_maml_points_the_wrong_way_when_the_inner_step_overshoots():
 ARMS = [np.arange(0, 100), np.arange(100, 110)]  # rows 100 to 109 are the rare arm
 
 
-def test_a_published_task_adapts_on_one_arm_and_is_judged_on_another():
+def test_a_published_task_adapts_on_one_arm_and_is_scored_on_another():
     support, query, _ = draw_episode(default_rng(0), ARMS, tasks=50, shots=4, same_arm=False)
     assert support.max() < 100 <= query.min()
 
 
-def test_a_default_task_is_judged_on_other_rows_of_the_same_arm():
+def test_a_default_task_is_scored_on_other_rows_of_the_same_arm():
     supports, queries, _ = draw_episode(default_rng(0), ARMS, tasks=50, shots=4, same_arm=True)
     for support, query in zip(supports, queries, strict=True):
         assert len({row < 100 for row in [*support, *query]}) == 1
@@ -136,15 +136,15 @@ def test_the_published_loss_rewards_being_wrong_about_the_source_arm():
     def published_loss(theta):
         return square(adapted(theta, outcome=0) - 2)
 
-    # Its best start is 4. Adapted to the source, that predicts 2: the outcome of the other arm.
+    # Its best initialisation is 4. Adapted to the source, it predicts the target's 2.
     assert published_loss(4.0) == 0
     assert adapted(4.0, outcome=0) == 2
 
 
 @mark.parametrize("steps, slope", [(0, 0), (1, 1 / 2), (2, 3 / 4)])
-def test_an_arm_is_predicted_by_the_start_adapted_to_its_rows(steps, slope):
-    # With no hidden layer the net is w·x + b, and here it starts at w = b = 0. Arm 1 has y = x, so
-    # with α = 1/4 each step takes w half of the way to 1. In arm 0 it heads for -2.
+def test_an_arm_is_predicted_by_the_initialisation_adapted_to_its_rows(steps, slope):
+    # With no hidden layer the network is w·x + b, and here it starts at w = b = 0. Arm 1 has y = x,
+    # so with α = 1/4 each step takes w half of the way to 1. In arm 0, w heads for -2.
     line = MetaITE(encoder=(), head=(), first_scale=0, steps=0, ramps=False, closed_form=False)
     line.set_params(inner_lr=0.25, inner_steps=steps)
     line.fit([-1, 1, -1, 1], t=[0, 0, 1, 1], y=[2, -2, -1, 1])
@@ -152,7 +152,7 @@ def test_an_arm_is_predicted_by_the_start_adapted_to_its_rows(steps, slope):
 
 
 def error_on_related_arms(seed, **settings):
-    """Twelve arms of 20 rows. Each is its own multiple of one curve, which no arm shows alone."""
+    """Twelve arms of 20 rows. Each is a multiple of one curve, which no arm can learn alone."""
     rng = default_rng(seed)
     x, t, strength = rng.uniform(-2, 2, 240), np.arange(240) % 12, np.linspace(-2, 2, 12)
     truth = np.outer(np.sin(3 * x), strength)
@@ -167,7 +167,7 @@ def test_training_through_the_inner_loop_beats_adapting_only_afterwards(seed):
     assert error_on_related_arms(seed) < 0.85 * error_on_related_arms(seed, inner_lr=0.0)
 
 
-def test_the_score_needs_no_counterfactuals_and_hears_each_arm_equally():
+def test_the_score_needs_no_counterfactuals_and_weights_each_arm_equally():
     model = ArmMeans().fit([0, 0, 0, 0], t=[0, 0, 1, 1], y=[0, 0, 5, 5])
     # Three rows of arm 0 are exact, and the one row of arm 1 is off by 2: -(0 + 4)/2.
     assert model.score([0, 0, 0, 0], t=[0, 0, 0, 1], y=[0, 0, 0, 7]) == approx(-2)
@@ -176,8 +176,8 @@ def test_the_score_needs_no_counterfactuals_and_hears_each_arm_equally():
 # MetaGP
 
 
-def test_a_prior_is_judged_by_how_surprising_the_outcomes_are():
-    # One outcome, 2, under the variance 4: ½·2²/4 + ½·log(2π·4).
+def test_a_prior_is_judged_by_the_marginal_likelihood_of_the_outcomes():
+    # The negative log density of one outcome, 2, with variance 4 is ½·2²/4 + ½·log(2π·4).
     assert neg_log_likelihood(np.array([[4.0]]), np.array([2.0])) == approx(
         0.5 + 0.5 * np.log(8 * np.pi)
     )
@@ -215,8 +215,9 @@ def test_an_interval_is_wider_where_the_rare_arm_has_no_rows():
 
 
 def test_the_doubly_robust_score_adds_the_weighted_residual_to_the_prediction():
-    # The model expects 3 without the drug and 5 with it. This patient had a chance of ¼ of
-    # getting the drug, did get it, and reached 6. So Γ = (3, 5 + (6 - 5)/¼).
+    # The model expects 3 without the drug and 5 with it. This patient had a propensity score of ¼
+    # for the drug, did get it, and reached 6. So the AIPW (augmented inverse probability weighting)
+    # scores are Γ = (3, 5 + (6 - 5)/¼).
     mu, e = np.array([[3.0, 5.0]]), np.array([[0.75, 0.25]])
     assert scores(mu, e, arm=np.array([1]), y=np.array([6.0]))[0] == approx([3, 9])
 
@@ -232,7 +233,7 @@ class AlwaysTen(Estimator):
 
 
 def test_right_propensities_correct_a_wrong_model():
-    # The drug adds 2 and sickness takes 8. It went to ¼ of the well and ¾ of the sick.
+    # The drug adds 2 and sickness subtracts 8. It went to ¼ of the well and ¾ of the sick.
     sick = np.repeat([0, 0, 1, 1], [30, 10, 10, 30])
     drug = np.repeat([0, 1, 0, 1], [30, 10, 10, 30])
     y = 13 - 8 * sick + 2 * drug

@@ -1,10 +1,11 @@
 """MetaITE from scratch: learn a network that is a few gradient steps from a model of any drug.
 
-The patients who got one treatment are an arm. From the small arms of thirty related drugs, MAML
-learns how drugs differ. Ten patients are then enough to tell what a new drug does, and for whom.
+The patients who got one treatment are an arm. MAML (model-agnostic meta-learning) uses the small
+arms of thirty related drugs to learn an initialisation: weights that adapt quickly to any of them.
+Ten patients are then enough to tell what a new drug does, and for whom.
 
-The loss is that of Zhou, Yao, Xu, Wang and Zhu (2022). Their tasks adapt on one arm and are judged
-on another, where ours stay in one arm. metaite.py adds Adam, aids for small arms and checks.
+The loss is that of Zhou, Yao, Xu, Wang and Zhu (2022). Their tasks adapt on one arm and are scored
+on another, whereas ours stay in one arm. metaite.py adds Adam, regularisation and checks on input.
 """
 
 from collections.abc import Callable
@@ -58,14 +59,17 @@ def adapt(params: Params, rows: Rows, steps: int, lr: float = 0.05) -> Params:
 
 
 def draw_task(rng: Generator, arms: list[Rows], shots: int = 10) -> tuple[Rows, Rows]:
-    """Support rows to adapt on, and query rows to be judged on, both from one random arm."""
+    """A support set to adapt on, and a query set to be scored on, both from one random arm."""
     x, y = arms[rng.integers(len(arms))]
     support, query = rng.choice(len(y), (2, shots), replace=False)
     return (x[support], y[support]), (x[query], y[query])
 
 
 def mmd2(a: Array, b: Array) -> Array:
-    """The squared distance between two samples: are rows more like their own than the other?"""
+    """The squared maximum mean discrepancy (MMD), which is a distance between two samples.
+
+    It is large when rows are more similar to their own sample than to the other one.
+    """
 
     def similarity(u: Array, v: Array) -> Array:
         gaps = u[:, None] - v  # for every pair of rows
@@ -83,7 +87,7 @@ def meta_loss(params: Params, support: Rows, query: Rows, x_rare: Array, steps: 
 
 
 def meta_train(rng: Generator, objective: Callable, params: Params, arms: list[Rows]) -> Params:
-    """The outer loop. Its steps shrink to nothing, so that the last task has no special say."""
+    """The outer loop. The learning rate decays to 0, so the last tasks add little noise."""
     for lr in np.linspace(0.05, 0, 1000):
         support, query = draw_task(rng, arms)
         gradient = grad(objective)(params, support, query)  # through the grad in adapt
@@ -92,7 +96,7 @@ def meta_train(rng: Generator, objective: Callable, params: Params, arms: list[R
 
 
 def effect(start: Params, untreated: Rows, treated: Rows, x: Array, steps: int) -> Array:
-    """Adapt to each of two arms, and take the gap. That is causal if x holds all confounders."""
+    """Adapt to each of two arms, and subtract. This is causal if x holds all confounders."""
     return mlp(adapt(start, treated, steps), x) - mlp(adapt(start, untreated, steps), x)
 
 
@@ -127,7 +131,7 @@ def main(seed: int = 0) -> None:
     for name, inner_steps, style in [("no inner loop", 0, "+"), ("MetaITE", 1, "o")]:
         objective = partial(meta_loss, x_rare=x_rare, steps=inner_steps)
         start = meta_train(rng, objective, fresh, arms)
-        for steps in (1, 10, 50):  # to be fair, both may go on adapting
+        for steps in (1, 10, 50):  # for a fair comparison, both may adapt for longer
             found = np.array([effect(start, untreated, arm, x, steps) for arm in new_arms])
             error = np.sqrt(np.mean((found - truth) ** 2))
             print(f"{name:>13}, after step {steps:2}: {error:.2f}")

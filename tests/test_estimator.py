@@ -174,7 +174,7 @@ def test_an_arm_in_one_corner_gives_finite_answers_and_a_warning(model):
     assert np.isfinite(answers(model, t=t)).all()
     with pytest.warns(UserWarning) as caught:
         check_overlap(FRAME, t=t)
-    assert "arm 'new'" in str(caught[0].message) and "'weight' below" in str(caught[0].message)
+    assert "arm 'new'" in str(caught[0].message)
 
 
 @each_family

@@ -170,10 +170,13 @@ def test_the_level_of_a_tiny_arm_is_shrunk():
     assert 0 < nets.mlp(refit(params, x, y, False)[0], x).mean() < 0.6
 
 
-def test_the_prior_on_a_level_counts_as_ten_rows():
-    assert metaite._level(np.zeros(30), np.full(30, 4.0), False) == approx(4 * 30 / 40)
-    # Ten events, and ten rows at a probability of 1/2, make 3/4, whose logit is log 3.
-    assert metaite._level(np.zeros(10), np.ones(10), True) == approx(np.log(3))
+@pytest.mark.parametrize("binary, expected", [(False, 1 / 2), (True, 3 / 4)])
+def test_the_prior_on_a_level_counts_as_ten_rows(binary, expected, monkeypatch):
+    # Ten outcomes of 1 meet ten of what the network expects: 0, or a probability of 1/2.
+    monkeypatch.setattr(metaite, "_bayesian_ridge", lambda X, *_: np.zeros(X.shape[1]))
+    params = [(np.zeros((1, 2)), np.zeros((1, 2))), (np.zeros((2, 1)), np.zeros((1, 1)))]
+    x, y = np.zeros((10, 1)), np.ones((10, 1))
+    assert nets.expected(nets.mlp(refit(params, x, y, binary)[0], x), binary) == approx(expected)
 
 
 def test_noisy_outcomes_do_not_shrink_the_difference_between_large_arms():

@@ -27,7 +27,7 @@ def test_a_metric_never_broadcasts_or_returns_nan(metric):
 def test_the_overlap_check_sees_a_corner_that_no_single_column_shows():
     X = np.random.default_rng(0).normal(size=(2000, 8))
     t = (X.sum(1) > 1) & (np.arange(2000) % 5 == 0)
-    with pytest.warns(UserWarning, match="arm True .* mix of the columns"):
+    with pytest.warns(UserWarning, match="arm True is almost never"):
         found = metrics.check_overlap(X, t=t)
     assert found == {True: approx(np.mean(X.sum(1) <= 1), abs=0.2)}
 

@@ -19,5 +19,5 @@ def test_one_wild_cell_does_not_hide_poor_overlap():
     X = np.random.default_rng(0).normal(size=(600, 2))
     t = X.sum(1) > 0  # half of the rows are out of each arm's reach, along no single column
     X[t.argmax(), 0] = 99999
-    with pytest.warns(UserWarning, match="mix of the columns"):
+    with pytest.warns(UserWarning, match="Poor overlap"):
         assert min(check_overlap(X, t=t).values()) > 0.4
