@@ -326,7 +326,12 @@ def test_spellings_of_one_number_are_one_arm_and_the_report_says_so(read):
 
 @pytest.mark.parametrize(
     "low, high, good, y",
-    [("F", "T", None, [0, 1]), ("", "x", None, [0, 1]), ("1", "2", None, [1, 2])]
+    [
+        ("F", "T", None, [0, 1]),
+        ("", "x", None, [0, 1]),
+        ("1 kg", "2 kg", None, [1, 2]),
+        ("1", "2", None, [1, 2]),
+    ]
     + [("no", "yes", "No", [1, 0]), ("1", "2", "1", [1, 0]), ("0e+00", "1e+00", None, [0, 1])],
 )
 def test_an_outcome_of_two_values_needs_no_flag_but_heeds_one(read, low, high, good, y):

@@ -148,8 +148,9 @@ def _outcome(cells: Cells, marks: set[str], good: str | None) -> Numbers:
         good = words[0]
         words = [word for word in cells.words if not cells.declared(word)]
     elif good is None:
-        worded = all(has_letters((amount(word) or (0, word))[1]) for word in words)  # not as 1e+00
-        if len(words) == 2 and worded and not are_answers(words):
+        texts = {(amount(word) or (0, word))[1] for word in words}  # of a number, only its unit
+        worded = all(map(has_letters, texts)) and not are_answers(words)
+        if worded and len(words) == len(texts) == 2:
             raise ValueError(
                 "Column {0!r} is {1!r} or {2!r}. Which is the good result? Say --good {1!r} or "
                 "--good {2!r}.".format(cells.name, *map(cells.spellings.get, sorted(words)))
