@@ -116,7 +116,7 @@ REFUSED = {
     "'T' on line 2": "arm,result\na,T\n" + "a,yes\nb,no\n" * 2,
     "'2,1' on line 2": text(added("ticks", ['"2,1"', "3"] * 20)),
     "docs/doses.md": text([HEADER[:2] + ["x", "arm", "result"], *people()[1:]]),
-    "delete it. If it is a dose": with_arms([0] * 5 + [*range(1, 12)]) + "99,50,1\n",
+    "delete it. If the treatment is a dose": with_arms([0] * 5 + [*range(1, 12)]) + "99,50,1\n",
     "The limit is 1,000": text([HEADER + ["x"] * 1000]),
 }
 

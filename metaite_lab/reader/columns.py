@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from statistics import mode
 from typing import NamedTuple
@@ -82,33 +81,24 @@ Column = Numbers | Categories
 
 def read_column(cells: Cells, marks: set[str], real: Collection[str]) -> Column:
     """A covariate. `marks` are the decimal marks that the file shows, and `real` is --real."""
-    if not cells.literal and (found := _numbers(cells, marks)):
-        refuse_codes(cells, found.values, real)
-        return found
-    return read_categories(cells)
-
-
-def _numbers(cells: Cells, marks: set[str]) -> Numbers | None:
-    """The column as numbers, or None if it holds categories."""
-    typed = cells.table.column(cells.j, str)
-    plain = re.fullmatch(r"[-\d. ]*" if "." in marks else r"[-\d ]*", " ".join(typed))
-    if plain and not cells.missing and max(map(len, typed)) < 100:
-        with suppress(ValueError):  # numpy reads a column without gaps ten times sooner
-            return Numbers(cells.name, np.array(typed, float))
+    if cells.literal:
+        return read_categories(cells)
     if _looks_numeric(cells) and ("," in marks or not _lists_ticks(cells.present)):
         advice = "If it stands for a missing value, name it in --missing. Otherwise correct it, or "
         advice += f"use --categorical {cells.name!r} or --drop {cells.name!r}."
         found = read_numbers(cells, marks, advice)
+        refuse_codes(cells, found.values, real)
         # A single number among blanks is a ticked box, and so a category.
-        return found if len(np.unique(found.values)) > 2 or not found.blank().any() else None
-    if len(cells.present) > min(MAX_CATEGORIES, max(3, len(typed) // 2)):
+        if len(np.unique(found.values)) > 2 or not found.blank().any():
+            return found
+    elif len(cells.present) > min(MAX_CATEGORIES, max(3, len(cells.index) // 2)):
         raise ValueError(
             f"Column {cells.name!r} has {len(cells.present):,} different texts, like an "
             "identifier, a date or a note. Leave it out with --drop or --covariates. If rows that "
             "share a text belong together, use --cluster or --block. If these are categories, use "
             "--categorical."
         )
-    return None
+    return read_categories(cells)
 
 
 def read_categories(cells: Cells) -> Categories:

@@ -170,7 +170,7 @@ def _arms(cells: Cells, column: Categories, people: Array, roles: Roles) -> Cate
     if cells.literal or len(keys) < len(got) or any(has_letters(unit) for _, unit in keys):
         keys = [(0.0, word) for word in words]
     order = sorted(set(keys))
-    dose = " If it is a dose, cut it into ranges, or see docs/doses.md." * (len(order) > 10)
+    dose = " If the treatment is a dose, cut it into ranges, or see docs/doses.md."
     if not 2 <= len(order) <= (MAX_TRIAL_ARMS if roles.randomized else MAX_ARMS):
         raise ValueError(
             f"Column {cells.name!r} has {len(order):,} distinct values in {len(people):,} usable "

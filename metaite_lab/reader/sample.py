@@ -78,7 +78,8 @@ def read_sample(path: Path, options: Options) -> Sample:
             serials.append(column)
         elif cells.j in roles.used:
             fitted.append(column)
-    sources = [column.name for column in fitted for _ in column.encode(column.values[:0])]
+    names = [(name, c.name) for c in fitted for name in c.encode(c.values[:0])]
+    sources = [source for _, source in names]
     if len(sources) > min(MAX_COLUMNS, MAX_CELLS / max(len(people), len(table.lines))):
         raise ValueError(
             f"One-hot encoding gives {len(sources):,} columns. The limits are {MAX_COLUMNS:,} "
@@ -98,7 +99,7 @@ def read_sample(path: Path, options: Options) -> Sample:
         arms=arms.labels,
         control=control,
         outcome=outcome.name,
-        columns=[name for column in fitted for name in column.encode(column.values[:0])],
+        columns=[name for name, _ in names],
         sources=sources,
         rows=_new_rows(options.predict, roles, fitted) if options.predict else rows,
         notes=[],
