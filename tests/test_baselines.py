@@ -6,7 +6,7 @@ from autograd import grad
 from pytest import approx
 from shifted_arms import SMALL, fitted, shift
 
-from baselines import KNN, OLS1, OLS2, TARNet
+from baselines import KNN, OLS1, OLS2, TARNet, unit_length
 
 
 def test_ols1_recovers_offsets_that_have_no_order():
@@ -36,6 +36,10 @@ def test_knn_never_borrows_from_a_nearer_arm():
 def test_knn_counts_every_row_tied_for_last_place():
     model = KNN(neighbours=1).fit([-1, 1, 5, 5], t=[0, 0, 1, 1], y=[2, 4, 10, 20])
     assert model.predict([0])[0] == approx([3, 15])
+
+
+def test_a_representation_is_scaled_to_unit_length():
+    assert unit_length(np.array([[3.0, 4], [0, 0]])) == approx(np.array([[0.6, 0.8], [0, 0]]))
 
 
 def test_a_tarnet_head_learns_from_its_own_arm_alone():

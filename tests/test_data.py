@@ -47,6 +47,16 @@ def test_without_confounding_news_outcomes_average_to_the_truth():
     assert np.bincount(d.t, d.y) / np.bincount(d.t) == approx(d.truth.mean(0), rel=0.04)
 
 
+def test_news_outcomes_carry_both_of_the_papers_noises():
+    # With two kinds of document d apart, the least outcome is 50·d/2, at an arm's own centre. The
+    # other kind's noise is 50·d·√(σ² + 0.15²), where σ lies between 0.01 and 0.3.
+    counts = np.tile([[9, 0], [0, 9]], (1000, 1))
+    d = data.simulate_news(4, counts=counts, sizes=[None] * 4, kappa=0)
+    for arm in range(4):
+        noise = max(d.y[(d.t == arm) & (d.X[:, 0] == kind)].std() for kind in (0, 9))
+        assert 0.14 < noise / (2 * d.truth.min()) < 0.35
+
+
 def test_news_assignment_is_balanced_floored_and_favours_high_outcomes():
     a = np.random.default_rng(0).normal([0, 1, 2], 0.3, (500, 3))
     p = data._news_propensity(a, 10)

@@ -419,6 +419,7 @@ def test_ranks_ignore_skew_and_tied_values_share_one():
     ranks, ramps = Ramps.of(Z, 4).apply(Z)
     assert ranks[:, 0] / 12**0.5 == approx((np.arange(101) - 50) / 101)
     assert ranks[[0, 100], 1] / 12**0.5 + 0.5 == approx([40 / 101, 90.5 / 101])
+    assert ramps[:, :4].mean(0) == approx(0, abs=0.01)
     assert ramps[30] - ramps[0] == approx([1, 0.2, 0, 0, 0])  # 4 ramps, and 1 for yes or no
 
 

@@ -153,6 +153,29 @@ def test_refit_ignores_the_scale_of_the_loss_and_warns_of_another_shape(binary, 
         assert np.mean(y > refitted()) == approx(0.5, abs=0.2)
 
 
+def test_an_unknown_noise_is_integrated_out_of_the_marginal_likelihood():
+    # The prior on the noise is flat in its logarithm, so a sum over that grid is the integral.
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6, 2))
+    y, noise = X[:, 0] + rng.normal(0, 0.5, 6), np.logspace(-6, 6, 500)
+    fitted, densities = [], []
+    for penalty in np.logspace(-4, 4, 33):
+        C = X @ X.T / penalty + np.eye(6)
+        fitted.append(y - np.linalg.solve(C, y))
+        density = np.exp(-y @ np.linalg.solve(C, y) / (2 * noise)) / noise ** (6 / 2)
+        densities.append(density.sum() / np.linalg.det(C) ** 0.5)
+    found = X @ _bayesian_ridge(X, y, [np.ones(2)], unit_noise=False)
+    assert found == approx(np.average(fitted, axis=0, weights=densities))
+
+
+def test_one_newton_step_finds_a_small_logistic_slope():
+    # The network says 1/2, and the rates at x = -1 and 1 are 0.45 and 0.55: a slope of 0.2.
+    params = [(np.zeros((1, 2)), np.zeros((1, 2))), (np.zeros((2, 1)), np.zeros((1, 1)))]
+    x = np.repeat([[-1.0], [1.0]], 10_000, axis=0)
+    y = 1.0 * (np.arange(20_000)[:, None] % 20 < 10 + x)
+    assert refit(params, x, y, True)[1].item() == approx(np.log(0.55 / 0.45), rel=0.06)
+
+
 @pytest.mark.parametrize("binary", [False, True])
 def test_a_large_arm_keeps_its_mean(binary):
     # One row in fifty has a large cost, or an event. The network expects almost twice that.
@@ -246,8 +269,11 @@ def test_a_gradient_that_is_not_finite_is_not_blamed_on_the_step(scaled, monkeyp
     assert "inner_lr" not in str(error.value)
 
 
-@pytest.mark.parametrize("make, largest", [(MetaITE, 5), (MetaITE.paper, 79**0.5)])
-def test_the_default_winsorises_the_outcome_and_the_paper_does_not(make, largest, monkeypatch):
+@pytest.mark.parametrize(
+    "make, x, largest",
+    [(MetaITE, 0, 5), (MetaITE, 1e9, 79**0.5), (MetaITE.paper, 0, 79**0.5)],
+)
+def test_the_default_alone_winsorises_what_no_covariate_explains(make, x, largest, monkeypatch):
     seen = []
 
     def meta_train(s, Z, arm, y, *more, train=metaite.meta_train):
@@ -256,7 +282,7 @@ def test_the_default_winsorises_the_outcome_and_the_paper_does_not(make, largest
 
     monkeypatch.setattr(metaite, "meta_train", meta_train)
     # One outcome that differs from 79 others lies √79 standard deviations from the mean.
-    make(steps=0, encoder=(4,), head=()).fit(X, t=T, y=np.append(1e9, Y[1:]))
+    make(steps=0, encoder=(4,), head=()).fit(np.append(x, X[1:, 0]), t=T, y=np.append(1e9, Y[1:]))
     assert seen == approx([largest])
 
 

@@ -32,6 +32,35 @@ def test_adams_second_step_remembers_the_first_slope():
     assert adam.params == approx([-1 + 1 / 19], abs=1e-5)
 
 
+def test_a_gradient_is_clipped_at_ten_times_the_usual_length():
+    def after(slopes):
+        adam = nets.Adam(np.zeros(1))
+        for slope in slopes:
+            adam.step(lambda w, slope: slope * w[0], slope, lr=1.0)
+        return adam.params
+
+    assert after([1.0, 1000.0, 1.0]) == approx(after([1.0, 10.0, 1.0]))
+    assert after([1.0, 5.0, 1.0]) != approx(after([1.0, 10.0, 1.0]))
+
+
+@pytest.mark.parametrize("average, expected", [(0.0, 3), (0.5, 7 / 3), (1.0, 2)])
+def test_polyak_averaging_runs_from_the_last_weight_to_the_mean_of_all(average, expected):
+    # On a constant slope, Adam visits 1, 2 and 3. At 0.5 those count in the ratio 1 : 2 : 3.
+    found, _ = nets.train(lambda w, _: -w[0], np.zeros(1), id, steps=3, lr=1.0, average=average)
+    assert found == approx([expected], abs=1e-4)
+
+
+def test_the_group_lasso_takes_the_length_of_each_inputs_weights():
+    params = [(np.array([[3.0, 4.0], [0.0, 0.0]]), np.ones(2)), (np.ones((2, 1)), np.ones(1))]
+    assert nets.weight_penalty(params, decay=0, sparsity=1) == approx(5, abs=1e-3)
+    assert nets.weight_penalty(params, decay=2) == approx(9 + 16 + 1 + 1)
+
+
+def test_the_penalty_is_phased_in_over_a_quarter_of_the_steps():
+    objective = nets.Objective(steps=12)
+    assert [objective(1.0, 30.0) for _ in range(4)] == approx([11, 21, 31, 31], abs=1e-3)
+
+
 @pytest.mark.parametrize(
     "x_shape, copies", [((4, 3), None), ((2, 4, 3), None), ((4, 3), 2), ((2, 4, 3), 2)]
 )
