@@ -4,6 +4,7 @@
     python benchmarks/parts.py metagp DIR [--everywhere]
 
 DIR keeps each fit as it ends. A part is tried on a few problems, or with --everywhere on all.
+The fits of the whole model are those of peers.py, and are made here if DIR lacks them.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from suites import PROBLEMS, measure
 
 import metagp
 from estimator import Array, Model
-from metagp import Hyperprior, MetaGP
+from metagp import Hyperprior, MetaGP, Prior
 from metaite import MetaITE
 from metaite_lab import runner
 from metaite_lab.tables import Results, markdown
@@ -50,6 +51,13 @@ class AllArmsAtOnce(MetaGP):
             super()._fit(Z, arm, y, rng)
 
 
+class NoSparseLine(MetaGP):
+    """Every coefficient of the sparse line stays at 0."""
+
+    def _choose_slab(self, prior: Prior, blocks: list[Array]) -> Array:
+        return prior["slab"]
+
+
 THREE = ["ihdp", "ihdp30", "large"]
 METAITE_PARTS: Parts = {
     "the inner loop": (MetaITE(inner_lr=0.0), [*THREE, "arms4", "steps", "constant", "many"]),
@@ -57,34 +65,38 @@ METAITE_PARTS: Parts = {
     "ranks and ramps": (MetaITE(ramps=False), THREE),
     "sparsity": (MetaITE(sparsity=0.0), THREE),
     "the relative loss": (MetaITE(relative_loss=False), THREE),
-    "averaged weights": (MetaITE(average=0.0), THREE),
-    "the small start": (MetaITE(first_scale=1.0), THREE),
+    "Polyak averaging": (MetaITE(average=0.0), THREE),
+    "the small initialisation": (MetaITE(first_scale=1.0), THREE),
 }
 METAGP_PARTS: Parts = {
-    "the surface": (Fixed(ending="heights", off=0), ["unlike"]),
+    "the sparse line": (NoSparseLine(), ["harmed", "standout"]),
+    "the shared relevance of effects": (Fixed(ending="own_relevance"), ["slight", "many"]),
+    "the RBF kernel": (Fixed(ending="heights", off=0), ["unlike"]),
     "ramps": (Fixed(ending="kinds", off=1), ["steps"]),
     "the curve in the score": (Fixed(ending="heights", off=2), ["ihdp30"]),
     "a learnt d": (Fixed(ending="log_d"), ["constant"]),
     "episodes of whole arms": (AllArmsAtOnce(), ["oats"]),
     "each arm's noise": (Fixed(ending="arm_log_noise"), ["uneven"]),
-    "the trend in the noise": (Fixed(ending="noise_slope"), ["uneven"]),
 }
 
 
 def table(name: str, whole: Model, parts: Parts, out: str, everywhere: bool) -> str:
-    models = {"nothing": whole}
-    pairs = []
-    for part, (model, problems) in parts.items():
-        models[part] = model
-        pairs += [(problem, part) for problem in (PROBLEMS if everywhere else problems)]
-    controls = [(problem, "nothing") for problem in dict(pairs)]
-    fits = [(*pair, repeat) for repeat in range(3) for pair in controls + pairs]
-    results = Results(runner.run(runner.Study(name, PROBLEMS, models, fits, measure), out))
-    rows = [["without", "problem", "error", "worse in"]]
+    def run(study: str, models: dict[str, Model], pairs: list[tuple[str, str]]) -> list[runner.Row]:
+        fits = [(*pair, repeat) for repeat in range(3) for pair in pairs]
+        return runner.run(runner.Study(study, PROBLEMS, models, fits, measure), out)
+
+    label = type(whole).__name__
+    pairs = [(p, part) for part in parts for p in (PROBLEMS if everywhere else parts[part][1])]
+    controls = run("peers", {label: whole}, [(problem, label) for problem in dict(pairs)])
+    results = Results(controls + run(name, {part: parts[part][0] for part in parts}, pairs))
+    rows = [["without", "problem", "error", "worse in", "coverage without, and with"]]
     for problem, part in pairs:
-        without, within = (results.values(problem, model, "miss") for model in (part, "nothing"))
+        without, within = (results.values(problem, model, "miss") for model in (part, label))
         logs = np.log(without) - np.log(within)
-        rows.append([part, problem, f"{np.exp(logs.mean()):.2f}", f"{np.sum(logs > 0)} of 3"])
+        covered = (results.values(problem, model, "covered") for model in (part, label))
+        coverage = ", ".join(f"{np.mean(shares):.2f}" for shares in covered if shares)
+        error = f"{np.exp(logs.mean()):.2f}"
+        rows.append([part, problem, error, f"{np.sum(logs > 0)} of 3", coverage])
     return markdown(rows)
 
 

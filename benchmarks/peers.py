@@ -3,7 +3,8 @@
     pip install -e ".[bench]"
     python benchmarks/peers.py DIR
 
-DIR/peers.csv keeps each fit as it ends, and DIR/peers.md gets the tables.
+DIR/peers.csv keeps each fit as it ends, and DIR/peers.md gets the tables. The libraries take an
+hour and do not depend on our models, so their fits are a study of their own, DIR/libraries.csv.
 """
 
 import sys
@@ -11,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 from libraries import BART, BCF, EconMLForest, EconMLX, MixedModel
-from suites import PROBLEMS, SUITES, WORLDS, measure
+from suites import PLAIN, PROBLEMS, SUITES, WORLDS, measure
 
-from baselines import OLS1, ArmMeans, ZeroEffect
+from baselines import OLS1, OLS2, ArmMeans, ZeroEffect
 from estimator import Model
 from metagp import MetaGP
 from metaite import MetaITE
@@ -41,7 +42,7 @@ ON_OATS: dict[str, Model] = {
 }
 
 
-def plan() -> runner.Study:
+def plans() -> list[runner.Study]:
     """BCF is too slow for twenty arms, and is left out of that world."""
     fits = [
         (data, model, repeat)
@@ -50,8 +51,15 @@ def plan() -> runner.Study:
         for model in MODELS
         if (data, model) != ("many", "BCF")
     ]
-    fits += [("oats", model, repeat) for repeat in range(3) for model in ON_OATS]
-    return runner.Study("peers", PROBLEMS, MODELS | ON_OATS, fits, measure)
+    theirs = [fit for fit in fits if fit[1] in LIBRARIES]
+    ours = [fit for fit in fits if fit[1] not in LIBRARIES]
+    ours += [("oats", model, repeat) for repeat in range(3) for model in ON_OATS]
+    ours += [(data, m, repeat) for repeat in range(3) for data in PLAIN for m in ("OLS2", "MetaGP")]
+    models = MODELS | ON_OATS | {"OLS2": OLS2()}
+    return [
+        runner.Study("peers", PROBLEMS, {m: models[m] for _, m, _ in ours}, ours, measure),
+        runner.Study("libraries", SUITES | WORLDS, LIBRARIES, theirs, measure),
+    ]
 
 
 def mean(results: Results, data: str, model: str, metric: str) -> float:
@@ -89,11 +97,17 @@ def tables(results: Results) -> dict[str, str]:
     ratios = {model: list(row / best) for model, row in misses.items()}
     for row in ratios.values():
         row.append(np.exp(np.nanmean(np.log(row))))
+    plain = [["trial", "error of OLS2", "error of MetaGP", "coverage", "of the average", "width"]]
+    for data in PLAIN:
+        shown = [("OLS2", "miss")]
+        shown += [("MetaGP", m) for m in ("miss", "covered", "covered_average", "width")]
+        plain.append([data, *(f"{mean(results, data, *pair):.2f}" for pair in shown)])
     known = [data for data in SUITES | WORLDS if data != "actg"]  # a real trial has no true effects
     return {
         "Error on the suites": markdown([["method", *SUITES], *errors]),
         "Error on the oat trials": oats_table(results),
         "Error on the worlds, over the best library's": by_data(ratios, [*WORLDS, "all"]),
+        "Plain trials": markdown(plain),
         "Coverage of 95% intervals": by_data(means("covered", known), known),
         "Coverage in the smallest arm": by_data(means("covered_smallest", known), known),
         "Coverage of the average effect": by_data(means("covered_average", known), known),
@@ -103,7 +117,8 @@ def tables(results: Results) -> dict[str, str]:
 
 if __name__ == "__main__":
     out = Path(sys.argv[1])
-    parts = [f"## {k}\n\n{v}" for k, v in tables(Results(runner.run(plan(), out))).items()]
+    results = Results([row for study in plans() for row in runner.run(study, out)])
+    parts = [f"## {title}\n\n{table}" for title, table in tables(results).items()]
     key = "Made by `benchmarks/peers.py`. [accuracy.md](../accuracy.md) explains it."
     text = "\n\n".join(["# peers", key, *parts]) + "\n"
     (out / "peers.md").write_text(text, encoding="utf-8")

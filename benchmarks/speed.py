@@ -2,10 +2,12 @@
 
 python benchmarks/speed.py gradient    # one meta-gradient, by four routes; needs ".[bench]"
 python benchmarks/speed.py fits        # how a fit grows with the rows, and with the arms
+python benchmarks/speed.py edit FILE   # MetaGP beside the one in FILE, another copy of metagp.py
 """
 
 import argparse
 import os
+import runpy
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -113,21 +115,34 @@ def time_gradient() -> None:
             print(f"{features:5} features  {name:15}{1e3 * median:8.1f} ms {ratio:6.2f}x")
 
 
-def time_fits() -> None:
-    """Tracing slows Python, so memory is that of a one-step fit: more steps hardly add any."""
+def cost(kind: Any, rows: int, arms: int) -> tuple[float, float]:
+    """A fit's seconds and megabytes. Tracing slows Python, so memory is that of a one-step fit."""
     rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, 20))
+    t = np.arange(rows) % arms
+    y = np.sin(X[:, 0]) + rng.normal(size=arms)[t] * X[:, 1] + rng.normal(size=rows)
+    taken = seconds(partial(kind().fit, X, t=t, y=y))
+    return taken, megabytes(partial(kind(steps=1).fit, X, t=t, y=y))
+
+
+def time_edit(file: str) -> None:
+    other = runpy.run_path(file)["MetaGP"]
+    for rows in (1000, 20_000):
+        time_ratio, memory_ratio = np.divide(cost(MetaGP, rows, 3), cost(other, rows, 3))
+        print(f"{rows:6} rows: {time_ratio:.2f}x the time and {memory_ratio:.2f}x the memory")
+
+
+def time_fits() -> None:
     for rows, arms in [(1000, 3), (6000, 3), (60_000, 3), (1000, 100), (10_000, 1000)]:
-        X = rng.normal(size=(rows, 20))
-        t = np.arange(rows) % arms
-        y = np.sin(X[:, 0]) + rng.normal(size=arms)[t] * X[:, 1] + rng.normal(size=rows)
         for kind in (MetaITE, MetaGP):
-            taken = seconds(partial(kind().fit, X, t=t, y=y))
-            memory = megabytes(partial(kind(steps=1).fit, X, t=t, y=y))
+            taken, memory = cost(kind, rows, arms)
             print(f"{kind.__name__:8}{rows:6} rows {arms:5} arms {taken:6.1f} s {memory:5.0f} MB")
 
 
 if __name__ == "__main__":
-    parts = {"gradient": time_gradient, "fits": time_fits}
+    parts: dict[str, Any] = {"gradient": time_gradient, "fits": time_fits, "edit": time_edit}
     parser = argparse.ArgumentParser()
     parser.add_argument("part", choices=parts, nargs="?", default="gradient")
-    parts[parser.parse_args().part]()
+    parser.add_argument("file", nargs="*")
+    args = parser.parse_args()
+    parts[args.part](*args.file)

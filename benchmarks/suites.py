@@ -1,4 +1,4 @@
-"""The problems of the benchmarks: four suites, the oat trials, and eleven simulated worlds.
+"""The problems of the benchmarks: four suites, the oats, eleven worlds and four plain trials.
 
 docs/accuracy.md describes them. Each is made from a seed, and `measure` scores a model on it.
 """
@@ -29,7 +29,7 @@ WORLD_SIZES = {  # training rows in each arm
 
 
 def choose_arms(rng: Generator, logits: Array) -> Array:
-    """Each row's arm, with the chances softmax(logits)."""
+    """Each row's arm, with the probabilities softmax(logits)."""
     return np.argmax(logits + rng.gumbel(size=logits.shape), axis=1)
 
 
@@ -97,7 +97,7 @@ def _population(rng: Generator, seed: int) -> Array:
 
 
 def _pattern(rng: Generator, drivers: Array, terms: int, style: str) -> Array:
-    """A standardised sum of bends or thresholds, each in one or two of the drivers."""
+    """A standardised sum of curves or thresholds, each in one or two of the drivers."""
     parts = []
     for i in range(terms):
         first, second = rng.permutation(len(drivers))[:2]
@@ -158,6 +158,30 @@ def world(name: str, seed: int) -> data.Dataset:
     return _dataset(X, t, 1.0 * seen[t, np.arange(len(t))], truth.T, sizes, rng)
 
 
+def plain_trial(name: str, seed: int) -> data.Dataset:
+    """A randomised trial in which a regression finds one thing. It is scored where that lies."""
+    rng = np.random.default_rng([seed, *name.encode()])
+    n = {"harmed": 8000, "standout": 80}.get(name, 1000)
+    X = rng.normal(size=(n, 1 if name == "standout" else 5))
+    t = np.arange(n) % (20 if name == "standout" else 2)
+    untreated, noise, scored = X[:, 0], rng.normal(size=n), np.arange(n)
+    match name:
+        case "harmed":
+            X[:, -1] = rng.random(n) < 0.01
+            scored = np.flatnonzero(X[:, -1])
+            effect = np.where(X[:, -1], -2, 0.2)
+        case "percent":
+            untreated = 20 * np.exp(X[:, 0])
+            effect = untreated / 2
+            noise = (untreated + t * effect) * (np.exp(0.8 * noise - 0.32) - 1)  # of mean 0
+        case "standout":
+            effect = np.full(n, 2.0)
+        case "slight":
+            effect = 1 + X[:, 1] / 5
+    truth = np.column_stack([untreated, untreated + effect])
+    return data.Dataset(X, t, untreated + (t == 1) * effect + noise, X[scored], truth[scored])
+
+
 SUITES = {
     "ihdp": Source(ihdp),
     "ihdp30": Source(ihdp, (("treated", 30),)),
@@ -165,12 +189,16 @@ SUITES = {
     "actg": Source(actg),
 }
 WORLDS = {name: Source(world, (("name", name),)) for name in WORLD_SIZES}
-PROBLEMS = SUITES | WORLDS | {"oats": Source(oats)}
+PLAIN = {
+    name: Source(plain_trial, (("name", name),))
+    for name in ("harmed", "percent", "standout", "slight")
+}
+PROBLEMS = SUITES | WORLDS | PLAIN | {"oats": Source(oats)}
 
 
 def measure(model: Any, d: data.Dataset) -> dict[str, float]:
     """The error as `miss`, and the intervals' coverage and width."""
-    predicted = model.fit(d.X, t=d.t, y=d.y).predict(d.X_test)
+    predicted = model.fit(d.X, t=d.t, y=d.y).predict(d.X_test)[:, : d.truth.shape[1]]
     if np.isnan(d.truth).any():
         return {"miss": metrics.rmse(predicted, d.truth)}
     found = {"miss": metrics.effect_error(predicted, d.truth)}
