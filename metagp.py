@@ -3,7 +3,7 @@
 MAML learns an initialisation, and adapts it by a few gradient steps. Here the thing learnt is the
 prior of a Gaussian process (GP), and adapting is Bayes' rule, which is exact and gives intervals.
 
-    outcome of arm j = shared(x) + dⱼ·ownⱼ(x) + offsetⱼ + sparse lineⱼ(x) + noiseⱼ
+    outcome of arm j = shared(x) + offsetⱼ + sparse lineⱼ(x) + volatility(x)·(dⱼ·ownⱼ(x) + noiseⱼ)
 
 Read examples/metagp_from_scratch.py first. This file has the same marginal likelihood and
 posterior, then a kernel for many covariates, then the estimator, and last the approximation for
@@ -80,6 +80,7 @@ def kernel(prior: Prior, Z1: Array, arm1: Array, Z2: Array, arm2: Array) -> Arra
     `arm1` may also be (k, 1). That puts all of Z1 in each of k arms, and gives (k, n, m).
     """
     shared, own = covariate_kernels(prior, Z1, Z2, arm2)
+    own = own * _volatility(prior, Z1)[:, None] * _volatility(prior, Z2)
     sparse = sparse_line(prior, _with_intercept(Z1), _with_intercept(Z2), arm2)
     same_arm = arm1[..., None] == arm2
     return shared + same_arm * (own + np.exp(2 * prior["log_offset"]) + sparse)
@@ -123,6 +124,16 @@ def covariate_kernels(prior: Prior, Z1: Array, Z2: Array, arm2: Array) -> tuple[
     return shared, d2[arm2] * own
 
 
+def _volatility(prior: Prior, Z: Array) -> Array:
+    """A log-linear factor on a row's noise, and equally on its own curves, and so on its effects.
+
+    The two must grow together. Noisy rows count for less, and with a skewed outcome they are the
+    rows in which a percentage lift is largest. A prior that expected no larger effects there would
+    shrink the lift, and be sure of it. The clip stops the factor from exploding for a far-out row.
+    """
+    return np.exp(np.dot(np.clip(Z, -3, 3), prior["volatility"]))
+
+
 def sparse_line(prior: Prior, H1: Array, H2: Array, arm2: Array) -> Array:
     """A linear kernel in the columns H. Arm j's coefficients have the prior variances slab[j].
 
@@ -143,10 +154,10 @@ def slab_variances(q: Array, s: Array) -> Array:
     So q/s is β's least-squares estimate, and 1/s is that estimate's variance. Beforehand, β is
     either exactly 0 (the spike) or normal with one of three variances (the slab).
     """
-    slopes = q.shape[1] - 1
-    # An arm's level, in the first column, is as likely as not to be in the slab. One arm in four
-    # is expected to have a slope there.
-    inclusion = np.append(0.5, np.full(slopes, 0.25 / slopes))[:, None]
+    arms, p = len(q), q.shape[1] - 1
+    # The first column holds the levels. At most half of them are expected in the slab, and of many
+    # arms only a handful. One arm in four is expected to have a slope there.
+    inclusion = np.append(min(0.5, 8 / arms), np.full(p, 0.25 / p))[:, None]
     v = _SPIKE_AND_SLAB
     before = np.where(v > 0, inclusion / (len(v) - 1), 1 - inclusion)
     q, s = q[..., None], s[..., None]
@@ -165,7 +176,7 @@ def hyperprior(p: int, shares: Array) -> Hyperprior:
     """A normal prior for each hyperparameter, given p covariates and each arm's share of the rows.
 
     A large arm largely defines the shared curve, so it is expected to differ from it least. All
-    but the score are logarithms. A name that begins with arm_ has a row for each arm.
+    but the score and the volatility are logarithms. A name that begins with arm_ has a row for each arm.
     """
     k = len(shares)
     kinds = np.array([-1.0, 0.0])  # values and ramps
@@ -187,16 +198,21 @@ def hyperprior(p: int, shares: Array) -> Hyperprior:
         "log_offset": (0.0, np.log(k) ** 0.5 / 2),
         "log_noise": (-1.0, 1.5),
         "arm_log_noise": (np.full(k, -np.log(k) / 3), 1.5),  # most of many arms add little
+        "volatility": (np.zeros(p), 0.3 / p**0.5),
     }
 
 
 def half_width(moments: Iterable[tuple[Array, Array]], alpha: float) -> Array:
-    """Half the width of an interval, by the law of total variance over the members."""
+    """Half the width of an interval, from each member's posterior mean and variance.
+
+    The variance of a mixture is that between its members plus that within them. A prior can be too
+    sure that an effect is the same for everybody, so for the second we take the least sure member.
+    """
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1 (0.05 gives 95%), but is {alpha}.")
     means, variances = zip(*moments, strict=True)
     between = np.var(np.array(means), axis=0) / _TEMPERATURE  # as if drawn at full variance
-    within = np.mean(np.array(variances), axis=0)
+    within = np.max(np.array(variances), axis=0)
     return -NormalDist().inv_cdf(alpha / 2) * np.sqrt(within + between)
 
 
@@ -223,11 +239,9 @@ class MetaGP(Estimator):
     def noise(self, prior: Prior, Z: Array, arm: Array) -> Array:
         """Each row's noise variance: a part that all arms have, plus its arm's own.
 
-        So an arm with a few wild outcomes can be far noisier, but none is far quieter by luck. The
-        noise ignores Z on purpose. Otherwise the rows with large outcomes would count for less,
-        and those are the rows in which a percentage lift is largest.
+        So an arm with a few wild outcomes can be far noisier, but none is far quieter by luck.
         """
-        common = np.exp(2 * prior["log_noise"])
+        common = np.exp(2 * prior["log_noise"]) * _volatility(prior, Z) ** 2
         own = common * np.exp(2 * prior["arm_log_noise"])[arm]
         return common + own + 1e-5  # which keeps K + σ²I invertible on noiseless data
 

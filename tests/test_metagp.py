@@ -8,6 +8,7 @@ import pytest
 from autograd import grad
 from autograd.misc import flatten
 from pytest import approx
+from scipy.stats import norm
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, DotProduct
 
@@ -49,7 +50,8 @@ def test_the_kernel_is_the_formula_of_the_manual_one_pair_of_rows_at_a_time():
         own = part("own", prior["relevance"] + modifiers, i, j)
         sparse = prior["slab"][arm[i]] @ [1, *(Z[i] * Z[j])]
         d = np.exp(prior["log_d"] + prior["arm_log_d"][arm[i]])
-        private = d**2 * own + np.exp(prior["log_offset"]) ** 2 + sparse
+        volatility = np.exp(np.sum(Z[[i, j]] @ prior["volatility"]))  # no value passes ±3
+        private = volatility * d**2 * own + np.exp(prior["log_offset"]) ** 2 + sparse
         return part("shared", prior["relevance"], i, j) + (arm[i] == arm[j]) * private
 
     K = metagp.kernel(prior, Z, arm, Z, arm)
@@ -144,9 +146,113 @@ def test_a_drug_that_does_nothing_to_a_rare_event_gets_small_effects():
     assert np.mean(invented) < 0.05  # the plain difference has a standard error of 0.035
 
 
+def test_a_slab_variance_is_the_mean_square_of_the_posterior_found_by_integration():
+    # The estimate of β is q/s, with the variance 1/s. Weigh every β by its prior and likelihood.
+    q, s = np.array([[12.0, 1.0, -30.0]]), np.array([[16.0, 25.0, 100.0]])
+    beta = np.linspace(-8, 8, 16001)
+    slab = np.mean([norm.pdf(beta, 0, sd) for sd in (0.1, 0.3, 1)], axis=0) * 0.001
+    for column, inclusion in enumerate([0.5, 0.125, 0.125]):
+        prior = inclusion * slab + (1 - inclusion) * (np.arange(16001) == 8000)
+        posterior = prior * norm.pdf(q[0, column] / s[0, column], beta, s[0, column] ** -0.5)
+        expected = np.average(beta**2, weights=posterior)
+        assert metagp.slab_variances(q, s)[0, column] == approx(expected)
+
+
+def test_the_evidence_for_the_slab_is_that_of_generalised_least_squares():
+    X, arm, y = sample(np.random.default_rng(2), 30)
+    model = MetaGP(members=1, steps=2).fit(X, t=arm, y=y)
+    prior, (Z, _, y) = model._priors[0], model._rows
+    C = metagp.kernel(prior | {"slab": np.zeros((3, 3))}, Z, arm, Z, arm)
+    C += np.diag(model.noise(prior, Z, arm))
+    H = np.hstack([(arm == j)[:, None] * np.c_[np.ones(30), Z] for j in range(3)])
+    q, s = y @ np.linalg.solve(C, H), np.diag(H.T @ np.linalg.solve(C, H))
+    assert prior["slab"] == approx(metagp.slab_variances(q.reshape(3, 3), s.reshape(3, 3)))
+
+
+def harmed(rows=8000, share=0.01):
+    """The drug adds 0.2, but takes 2 from the flagged rows."""
+    rng = np.random.default_rng(0)
+    X, t = np.c_[rng.normal(size=(rows, 3)), rng.random(rows) < share], np.arange(rows) % 2
+    return X, t, X[:, 0] + t * (0.2 - 2.2 * X[:, 3]) + rng.normal(size=rows), X[X[:, 3] == 1]
+
+
+def test_a_small_harmed_group_is_found_though_few_rows_can_be_inducing_rows():
+    X, t, y, flagged = harmed(4000, 0.02)
+    small = MetaGP(members=1, steps=15, episode_rows=100, exact_rows=200, inducing_rows=200)
+    low, high = small.fit(X, t=t, y=y).effect_interval(flagged)
+    assert np.mean((low < -2) & (high > -2)) > 0.9 and not small.recommend(flagged).any()
+    assert small.recommend(X[X[:, 3] == 0]).mean() > 0.9
+
+
+@pytest.mark.slow
+def test_a_new_arm_that_harms_a_small_group_is_not_recommended_to_it():
+    X, t, y, flagged = harmed()
+    old = MetaGP(members=2, steps=40).fit(X[t == 0], t=np.arange(4000) % 2, y=y[t == 0])
+    new = old.with_arm(2, X[t == 1], y=y[t == 1])
+    # About 40 flagged rows in each arm give a standard error of 0.25.
+    assert new.ate(flagged, T0=0, T1=2) == approx(-2, abs=0.6)
+    assert 2 not in new.recommend(flagged)
+
+
+@pytest.mark.slow
+def test_a_percentage_lift_on_a_skewed_outcome_is_found_as_the_arms_means_find_it():
+    found, plain = [], []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X, t = np.repeat(rng.normal(size=(500, 2)), 2, axis=0), np.arange(1000) % 2
+        usual = np.exp(X[:, 0])
+        y = usual * (1 + t / 2) * rng.lognormal(-0.32, 0.8, 1000)
+        found.append(MetaGP().fit(X, t=t, y=y).ate(X))
+        plain.append(y[t == 1].mean() - y[t == 0].mean())  # unbiased, since the arms share their X
+    assert np.mean(found) == approx(np.mean(plain), rel=0.2)
+
+
+@pytest.mark.slow
+def test_the_interval_of_one_standout_among_twenty_arms_holds_its_lead():
+    held = 0
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X, t = rng.normal(size=80), np.arange(80) % 20
+        model = MetaGP().fit(X, t=t, y=X + 2 * (t == 7) + rng.normal(size=80))
+        low, high = model.effect_interval(X, T0=0, T1=7)
+        held += np.mean((low < 2) & (high > 2))
+    assert held / 6 > 0.85
+
+
+@pytest.mark.parametrize("least", [0.5, 0.0])
+def test_a_floor_never_hides_an_effect_beyond_the_data(least):
+    # Outcomes are positive, and in the second case one is 0, which brings the floor.
+    x, t = np.linspace(0, 1, 60), np.arange(60) % 2
+    y = least + 10 * x + 2 * t + np.append(0, np.random.default_rng(0).normal(0, 0.05, 59))
+    model = MetaGP(steps=40).fit(x, t=t, y=y)
+    assert model.effect([-0.4]) == approx(2 if least else 0, abs=0.3)
+    for low, high in (model.effect_interval([-0.4]), model.ate_interval([-0.4])):
+        assert low < 2 < high
+
+
+@pytest.mark.parametrize(
+    "sizes, binary, weight",
+    [
+        ([20, 20], False, 1),  # the episode is all the data
+        ([150, 150], False, 3),  # it is a third of each arm
+        ([150, 150], True, 1.5),
+        ([1000, 100], False, 2),  # it is half of the smaller arm, which is what counts
+        ([1000, 10], False, 1),  # it has the whole of the smaller arm
+        (40 * [10], False, 4),  # it is ten whole arms of the forty
+    ],
+)
+def test_an_episodes_weight_scales_it_up_to_the_data(sizes, binary, weight):
+    arm = np.repeat(np.arange(len(sizes)), sizes)
+    n = len(arm)
+    model = MetaGP(episode_rows=100)
+    model._rows = metagp.Rows(np.zeros((n, 10)), arm, np.arange(n) % (2 if binary else 7))
+    _, found = model._episode(np.random.default_rng(0), metagp.rows_by_arm(arm))
+    assert found == approx(weight * n / (n + 10))  # ten columns discount it a little
+
+
 def test_the_members_disagreement_widens_an_interval():
-    # Means of ±1 have the variance 1, which counts 4 times. With their own 5, that is 3².
-    assert metagp.half_width([(-1, 5), (1, 5)], 0.05) == approx(3 * 1.959964)
+    # Means of ±1 have the variance 1, which counts 4 times. With the larger own one, that is 3².
+    assert metagp.half_width([(-1, 2), (1, 5)], 0.05) == approx(3 * 1.959964)
 
 
 def test_a_pickle_is_little_more_than_the_training_rows():
@@ -187,7 +293,8 @@ def test_the_levels_of_many_arms_are_shrunk_as_if_their_spread_were_known(spread
     X, t, levels = rng.normal(size=360), np.arange(360) % 60, rng.normal(0, spread, 60)
     y = X + levels[t] + rng.normal(size=360)
     found = MetaGP(episode_rows=200).fit(X, t=t, y=y).predict(X).mean(0)
-    assert np.std(found - levels) < 1.2 * (1 / spread**2 + 6) ** -0.5
+    # The sparse line lets a few arms escape the shrinkage, which costs a little where none should.
+    assert np.std(found - levels) < 1.25 * (1 / spread**2 + 6) ** -0.5
 
 
 @pytest.fixture(scope="module", params=[2000, 100], ids=["exact", "projected"])
