@@ -54,6 +54,7 @@ class _WithDose(MetaGP):
     def hyperprior(self, p: int, shares: Array) -> Hyperprior:
         k = len(shares)
         expected = super().hyperprior(p - 1, shares)
+        del expected["volatility"]
         return expected | {
             "arm_rho": (np.ones(k), 0.2),
             "log_d": (-0.5, 1.0),
@@ -65,6 +66,9 @@ class _WithDose(MetaGP):
             "log_h": (np.array([0.0, -0.5]), 1.4),
             "log_l": (np.array([-1.0, -1.5]), 1.4),
         }
+
+    def noise(self, prior: Prior, Z: Array, arm: Array) -> Array:
+        return super().noise(prior | {"volatility": np.zeros(Z.shape[1])}, Z, arm)
 
     def learn(self, Z: Array, arm: Array, u: Array, y: Array, rng: Generator) -> None:
         self.arms_ = np.unique(arm)
