@@ -1,12 +1,13 @@
-"""What the notebooks use, so that their cells hold ideas and not axis settings.
+"""The notebooks' figures and data sets, so that their cells hold ideas and not axis settings.
 
-A drawing takes an `ax` and returns it. A real study's file is downloaded once, by `data.fetch`.
+Each drawing function takes a matplotlib `ax` and returns it. Each loader of a real study gets its
+file from `data.fetch`, which downloads it once.
 """
 
 import inspect
 import textwrap
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from string import ascii_uppercase
 from typing import Any
@@ -18,11 +19,11 @@ import data
 from estimator import Array
 from metaite_lab import plots
 
-_ARMS = ("no drug", "drug")
+_ARMS = {0: "no drug", 1: "drug"}
 
 
 class Source:
-    """Shows the real source of some functions in a notebook."""
+    """Shows the source code of some functions in a notebook, so that no copy can go stale."""
 
     def __init__(self, *functions: Any) -> None:
         self.text = "\n\n".join(textwrap.dedent(inspect.getsource(f)) for f in functions)
@@ -41,7 +42,7 @@ def plain_warnings() -> None:
 
 
 def can_fetch(file: str) -> bool:
-    """Is that public file at hand, or can it be downloaded? If not, say how to get it."""
+    """Is that public file on disk, or can it be downloaded? If not, print how to get it."""
     try:
         data.fetch(file)
     except OSError as error:
@@ -62,7 +63,7 @@ def hiv_trial() -> dict[str, Array]:
 
 
 def incentives() -> tuple[Array, Array, Array]:
-    """Thornton's trial: distance and age, the sum offered, and who came for a test's result."""
+    """Thornton's trial: distance and age, the money offered, and who collected a test result."""
     return _complete_rows("thornton_hiv.csv", "distvct", "age", "tinc", "got")
 
 
@@ -73,7 +74,7 @@ def births() -> tuple[Array, Array, Array]:
 
 
 def _complete_rows(file: str, *columns: str) -> tuple[Array, Array, Array]:
-    """The covariates, the dose and the outcome, which `columns` names in that order."""
+    """The rows without blanks, as (covariates, dose, outcome). `columns` is in that order."""
     table = np.genfromtxt(data.fetch(file), delimiter=",", names=True)
     found = np.column_stack([table[column] for column in columns])
     found = found[np.isfinite(found).all(1)]
@@ -92,41 +93,40 @@ def arrow(ax: Any, start: Sequence[float], end: Sequence[float], gap: float = 6)
     return ax
 
 
+def _graph(ax: Any, places: Mapping[str, Any], arrows: Iterable[tuple[str, str]]) -> Any:
+    """A box for each name, at its place, and an arrow for each (from, to) pair of names."""
+    look = {"ha": "center", "va": "center", "bbox": {"boxstyle": "round", "fc": "0.94"}}
+    boxes = {name: ax.text(*place, name, **look) for name, place in places.items()}
+    for start, end in arrows:
+        style = {"arrowstyle": "->", "patchA": boxes[start], "patchB": boxes[end]}
+        ax.annotate("", places[end], places[start], arrowprops=style)
+    ax.set_axis_off()
+    return ax
+
+
 def causal_graph(ax: Any, title: str, *arrows: tuple[str, str]) -> Any:
     """(cause, effect) arrows between "drug", "health" and one more variable, drawn on top."""
     (third,) = set(np.ravel(arrows)) - {"drug", "health"}
-    places = {"drug": (0.15, 0.1), "health": (0.85, 0.1), third: (0.5, 0.8)}
-    for name, place in places.items():
-        ax.text(*place, name, ha="center", va="center", size=11)
-    for cause, effect in arrows:
-        arrow(ax, places[cause], places[effect], gap=22)
     ax.set_title(title, size=11, weight="bold")
-    ax.set_axis_off()
-    return ax
+    return _graph(ax, {"drug": (0.15, 0.1), "health": (0.85, 0.1), third: (0.5, 0.8)}, arrows)
 
 
 def maml_diagram(ax: Any) -> Any:
-    """One task: adapt on the support rows, be judged on the query rows, and move the start."""
-    chain = ["start θ", "adapt:\nφ = θ − α·gradient", "adapted φ", "query loss"]
-    boxes = {(x, 0): name for x, name in enumerate(chain)}
-    boxes |= {(1, 1): "support rows", (2, 1): "one arm", (3, 1): "query rows"}
-    look = {"ha": "center", "va": "center", "bbox": {"boxstyle": "round", "fc": "0.94"}}
-    drawn = {at: ax.text(*at, name, **look) for at, name in boxes.items()}
-    paths = [[(0, 0), (1, 0), (2, 0), (3, 0)], [(2, 1), (1, 1), (1, 0)], [(2, 1), (3, 1), (3, 0)]]
-    for start, end in (pair for path in paths for pair in pairwise(path)):
-        ends = {"patchA": drawn[start], "patchB": drawn[end]}
-        ax.annotate("", end, start, arrowprops={"arrowstyle": "->", **ends})
+    """One task: adapt on the support set, score on the query set, update the initialisation."""
+    chain = ["initialisation θ", "adapt:\nφ = θ − α·gradient", "adapted φ", "query loss"]
+    places = {name: (x, 0) for x, name in enumerate(chain)}
+    places |= {"support set": (1, 1), "one arm": (2, 1), "query set": (3, 1)}
+    paths = chain, ["one arm", "support set", chain[1]], ["one arm", "query set", chain[3]]
     colour = plots.look(1)["color"]
     ax.plot([3, 3, 0, 0], [-0.2, -0.7, -0.7, -0.25], color=colour, marker="^", markevery=[3])
     ax.text(1.5, -1, "meta-gradient: back through φ and the step, to θ", ha="center", color=colour)
-    ax.set(xlim=(-0.35, 3.4), ylim=(-1.1, 1.3))
-    ax.set_axis_off()
-    return ax
+    ax.set(xlim=(-0.45, 3.4), ylim=(-1.1, 1.3))
+    return _graph(ax, places, (pair for path in paths for pair in pairwise(path)))
 
 
 def patients(ax: Any, outcomes: Array, title: str, t: Array = None) -> Any:
-    """Each patient's two outcomes. Given the arms `t`, the unseen outcome becomes a question."""
-    for arm, name in enumerate(_ARMS):
+    """Each patient's two outcomes. Given the arms `t`, a "?" stands for the counterfactual."""
+    for arm, name in _ARMS.items():
         seen = np.arange(len(outcomes)) if t is None else np.flatnonzero(t == arm)
         ax.plot(seen, outcomes[seen, arm], ls="", ms=9, label=name, **plots.look(arm))
     for i, (before, after) in enumerate(outcomes):
@@ -137,16 +137,16 @@ def patients(ax: Any, outcomes: Array, title: str, t: Array = None) -> Any:
             ax.text(i + 0.12, outcomes[i, t[i]], "?", color=colour, size=16, va="center")
     ax.set_xticks(range(len(outcomes)), ascii_uppercase[: len(outcomes)])
     ax.set(xlim=(-0.5, len(outcomes) - 0.5), ylim=(0, 10))
-    ax.legend(loc="lower left")  # framed, or its markers pass for patient A's
+    ax.legend(loc="lower left")  # without a frame, its markers would look like data
     return plots.label(ax, title, "patient", "health after a month")
 
 
 def rows(ax: Any, x: Array, t: Array, y: Array, title: str, xlabel: str = "x") -> Any:
     """The observed outcomes. A rare arm's rows are drawn larger."""
-    for arm, name in enumerate(_ARMS):
-        own = t == arm
+    for arm, name in enumerate(np.unique(t)):
+        own = t == name
         size = {"ms": 6, "alpha": 0.95} if own.sum() < 30 else {"ms": 3, "alpha": 0.3}
-        label = f"{name} ({own.sum()} rows)"
+        label = _ARMS.get(name, f"drug {name}") + f" ({own.sum()} rows)"
         ax.plot(x[own], y[own], ls="", label=label, **size, **plots.look(arm))
     ax.legend(frameon=False, fontsize=9)
     return plots.label(ax, title, xlabel, "outcome")
@@ -162,7 +162,7 @@ def curves(ax: Any, seen: Any, title: str, fit: Array = None, start: Array = Non
         if fit is not None:
             ax.plot(grid, fit[:, arm], color=colour, lw=2, label=None if arm else "fit")
     if start is not None:
-        ax.plot(grid, start, "k", lw=2, label="start")
+        ax.plot(grid, start, "k", lw=2, label="initialisation")
     rows(ax, seen.X[:, 0], seen.t, seen.y, title)
     ax.set_ylim(seen.truth.min() - 1.5, seen.truth.max() + 3.5)
     ax.legend(frameon=False, fontsize=8, ncols=2, loc="upper left")
@@ -188,29 +188,28 @@ def variety(ax: Any, gains: Any, arm: int, levels: Array, found: Mapping[str, Ar
     level = gains.X_test[:, 0]
     ax.plot(level, gains.truth[:, arm] - level, "kx", label="held out")
     lines(ax, levels, found, f"Variety {arm}", "the field's level", "yield minus level")
-    ax.margins(y=0.3)
-    ax.legend(fontsize=8, ncols=2, loc="upper left")  # framed, or its markers pass for fields
+    ax.margins(y=0.45)
+    ax.legend(fontsize=8, ncols=2, loc="upper left")  # framed, as in `patients`
     return ax
 
 
-def _bar_look(index: int) -> dict[str, Any]:
-    """Hatching tells overlapping histograms apart in greyscale."""
-    return {"color": plots.look(index)["color"], "hatch": "//" if index else None, "alpha": 0.55}
-
-
 def samples(ax: Any, a: Array, b: Array, title: str) -> Any:
-    """Two samples of one number, as histograms."""
-    for arm, values in enumerate((a, b)):
-        ax.hist(values.ravel(), np.linspace(-4, 4, 33), **_bar_look(arm))
-    return plots.label(ax, title, "value", "rows")
+    """Two samples of one variable, as histograms between -4 and 4."""
+    found = {"a": a.ravel(), "b": b.ravel()}
+    return histograms(ax, found, title, "value", bins=np.linspace(-4, 4, 33))
+
+
+def _shade(ax: Any, x: Array, low: Array, high: Array, index: int) -> Any:
+    """Shade an interval in the colour of `plots.look(index)`, and return that colour."""
+    colour = plots.look(index)["color"]
+    ax.fill_between(x, low, high, color=colour, alpha=0.2, lw=0, label="95% interval")
+    return colour
 
 
 def band(ax: Any, seen: Any, effect: Array, low: Array, high: Array, title: str) -> Any:
     """An effect with its interval, over ticks that mark the rare arm's rows."""
     grid = seen.X_test[:, 0]
-    colour = plots.method_look("MetaGP")["color"]
-    ax.fill_between(grid, low, high, color=colour, alpha=0.2, lw=0, label="95% interval")
-    ax.plot(grid, effect, color=colour, lw=2, label="estimate")
+    ax.plot(grid, effect, color=_shade(ax, grid, low, high, 2), lw=2, label="estimate")
     ax.plot(grid, np.diff(seen.truth), "k--", label="truth")
     rare = seen.X[seen.t == 1, 0]
     rug = {"transform": ax.get_xaxis_transform(), "color": plots.look(1)["color"], "ms": 12}
@@ -239,13 +238,20 @@ def bundle(ax: Any, x: Array, curves: Array, title: str, xlabel: str, y: str) ->
 
 
 def histograms(
-    ax: Any, found: Mapping[str, Array], title: str, xlabel: str, truth: float | None = None
+    ax: Any,
+    found: Mapping[str, Array],
+    title: str,
+    xlabel: str,
+    truth: float | None = None,
+    bins: Any = 40,
 ) -> Any:
-    """Named samples on shared bins. Each has the same area, so that a small one shows."""
-    bins = np.histogram_bin_edges(np.concatenate(list(found.values())), 40)
+    """Named samples on shared bins. Each has the same area, so that a small sample is visible."""
+    bins = np.histogram_bin_edges(np.concatenate(list(found.values())), bins)
     for i, (name, values) in enumerate(found.items()):
         shares = np.full(len(values), 1 / len(values))
-        ax.hist(values, bins, weights=shares, label=name, **_bar_look(i))
+        hatch = "//" * i  # tells overlapping histograms apart in greyscale
+        colour = plots.look(i)["color"]
+        ax.hist(values, bins, weights=shares, label=name, color=colour, hatch=hatch, alpha=0.55)
     if truth is not None:
         ax.axvline(truth, ymax=0.85, color="k", ls="--", label="truth")
     ax.margins(y=0.25)
@@ -269,12 +275,7 @@ def intervals(
 
 def dose_rows(ax: Any, seen: Any, title: str) -> Any:
     """The observed outcomes of a study with doses."""
-    for arm, name in enumerate(np.unique(seen.t)):
-        own = seen.t == name
-        look = plots.look(arm)
-        ax.plot(seen.dose[own], seen.y[own], ls="", ms=3, alpha=0.4, label=f"drug {name}", **look)
-    ax.legend(frameon=False, fontsize=9, markerscale=2)
-    return plots.label(ax, title, "dose in mg", "outcome")
+    return rows(ax, seen.dose, seen.t, seen.y, title, "dose in mg")
 
 
 def dose_curves(ax: Any, seen: Any, row: int, title: str, fit: Array = None) -> Any:
@@ -293,7 +294,7 @@ def dose_curves(ax: Any, seen: Any, row: int, title: str, fit: Array = None) -> 
 def dose_band(ax: Any, doses: Array, low: Array, high: Array) -> Any:
     """One row's (k, g) bands, behind its curves."""
     for arm, ends in enumerate(zip(low, high, strict=True)):
-        ax.fill_between(doses, *ends, color=plots.look(arm)["color"], alpha=0.2, lw=0)
+        _shade(ax, doses, *ends, arm)
     return ax
 
 
@@ -302,8 +303,7 @@ def dose_average(
 ) -> Any:
     """One drug's `average_curve`. Its line is dotted where `known` is False."""
     value, low, high = (part[0] for part in curve)
-    colour = plots.look(0)["color"]
-    ax.fill_between(doses, low, high, color=colour, alpha=0.2, lw=0, label="95% interval")
+    colour = _shade(ax, doses, low, high, 0)
     ax.plot(doses, np.where(known, value, np.nan), color=colour, lw=2.5, label="average curve")
     ax.plot(doses, value, ":", color=colour, label="not supported for most rows")
     ax.legend(frameon=False, fontsize=9)
