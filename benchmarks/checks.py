@@ -70,7 +70,7 @@ NULLS = {
     ),
     "weight over height squared, among 12": Null(overweight, log_odds=-1, columns=12),
     "three columns multiplied": Null(lambda X: 1.5 * np.tanh(2 * X[:, :3].prod(1))),
-    "a bend, in 300 rows": Null(lambda X: np.minimum(X[:, 0] ** 2, 3) - 1, rows=300),
+    "a parabola, in 300 rows": Null(lambda X: np.minimum(X[:, 0] ** 2, 3) - 1, rows=300),
     "a small arm with few buyers": Null(lambda X: 0 * X[:, 0], log_odds=-2.5, buyers=0.04),
     "no overlap": Null(lambda X: np.sign(X[:, 0] * X[:, 1]), pull=50),
 }

@@ -96,6 +96,21 @@ def test_a_ratio_excludes_1_whenever_the_difference_excludes_0(control):
         assert holds(found.average(), 0) or not holds(ratio, 1)
 
 
+def test_a_ratio_allows_for_rare_large_outcomes_beyond_those_of_a_count():
+    # One row in 100 spends 50 more. The textbook error of log(mean) is that row's 0.5 / 1.5. Three
+    # unseen buyers would each add as much, less the part that the score interval already has.
+    t, y = np.repeat([0, 1], [5000, 100]), np.r_[np.ones(5099), 51]
+    s = np.hypot(1 / 3, np.sqrt(3) * (1 / 3 - 1 / 9))
+    expected = 1.5 * np.exp(2 * np.arcsinh(stats.t.ppf(0.975, 100) * s / 2))
+    assert by_hand(t, y, e=1 / 51).ratio().high == pytest.approx(expected, rel=0.03)
+
+
+def test_balance_is_the_difference_in_means_over_the_pooled_standard_deviation():
+    # The arms have the means 1 and 8, and the variances 1 and 49, whose mean is 5².
+    found = by_hand([0, 0, 1, 1], [0] * 4, x=[0, 2, 1, 15], e=[0.5, 0.5, 0.5, 0.75])
+    assert found.balance()["x"] == pytest.approx((7 / 5, (0.6 * 1 + 0.4 * 15 - 1) / 5))
+
+
 def test_a_few_huge_outcomes_count_in_full():
     X, t, y = confounded(1000, pull=0)
     huge = y + 1e4 * (np.arange(1000) < 8) * t

@@ -5,11 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from confounded_table import study
 from sklearn.linear_model import LogisticRegression
 from small_studies import clinics, confounded, few_rows, holds
 
 from baselines import OLS1, OLS2, ArmMeans
 from doubly_robust import cross_fit
+from metrics import check_overlap
 from propensity import POOR_OVERLAP, cluster_means, fit_propensity, overlap_cutoffs
 
 
@@ -223,3 +225,18 @@ def test_the_propensities_of_a_cluster_average_to_its_shares_of_the_arms():
     e = cross_fit(OLS2(), X, t=t, y=y, clusters=clinic).propensities[:, 1]
     means, shares = e.reshape(-1, 10).mean(1), t.reshape(-1, 10).mean(1)
     assert means == pytest.approx(shares, abs=0.04) and not means[shares == 0].any()
+
+
+def test_check_overlap_refuses_indexes_that_disagree():
+    frame = pd.DataFrame(study()).sample(frac=1, random_state=0)
+    assert check_overlap(frame[["age"]], t=frame["arm"]) == {}
+    with pytest.raises(ValueError, match="indexes of X and t disagree"):
+        check_overlap(frame[["age"]], t=frame["arm"].sort_index())
+
+
+def test_one_wild_cell_does_not_hide_poor_overlap():
+    X = np.random.default_rng(0).normal(size=(600, 2))
+    t = X.sum(1) > 0  # half of the rows are out of each arm's reach, along no single column
+    X[t.argmax(), 0] = 99999
+    with pytest.warns(UserWarning, match="Poor overlap"):
+        assert min(check_overlap(X, t=t).values()) > 0.4
