@@ -147,17 +147,17 @@ def _with_intercept(Z: Array) -> Array:
     return np.column_stack([np.ones(len(Z)), Z])
 
 
-def slab_variances(q: Array, s: Array) -> Array:
+def slab_variances(q: Array, s: Array, slopes: float) -> Array:
     """(k, c): the mean square of each sparse coefficient β, given a spike-and-slab prior and y.
 
     For β's column h, q = hᵀC⁻¹y and s = hᵀC⁻¹h, where C is the covariance of y without the line.
     So q/s is β's least-squares estimate, and 1/s is that estimate's variance. Beforehand, β is
-    either exactly 0 (the spike) or normal with one of three variances (the slab).
+    either exactly 0 (the spike) or normal with one of three variances (the slab). About `slopes` of
+    an arm's slopes are expected to be in the slab.
     """
     arms, p = len(q), q.shape[1] - 1
-    # The first column holds the levels. At most half of them are expected in the slab, and of many
-    # arms only a handful. One arm in four is expected to have a slope there.
-    inclusion = np.append(min(0.5, 8 / arms), np.full(p, 0.25 / p))[:, None]
+    # The first column holds the levels. We expect half of them in the slab, but no more than 8.
+    inclusion = np.append(min(0.5, 8 / arms), np.full(p, slopes / (p + slopes)))[:, None]
     v = _SPIKE_AND_SLAB
     before = np.where(v > 0, inclusion / (len(v) - 1), 1 - inclusion)
     q, s = q[..., None], s[..., None]
@@ -259,8 +259,12 @@ class MetaGP(Estimator):
         try:
             with np.errstate(over="raise", invalid="raise"):
                 typical, *drawn = self._learn_priors(rng, arms)
-                slab = self._choose_slab(typical, np.array_split(rng.permutation(len(y)), blocks))
-                self._priors = [prior | {"slab": slab} for prior in drawn]
+                q, s = self._evidence(typical, np.array_split(rng.permutation(len(y)), blocks))
+                # The members range from expecting a slope or two in each arm to expecting none.
+                # Where the evidence for a slope is weak they disagree, and the interval widens.
+                for prior, slopes in zip(drawn, np.geomspace(1.5, 0.01, len(drawn)), strict=True):
+                    prior["slab"] = slab_variances(q, s, slopes)
+                self._priors = drawn
                 self._inducing = [
                     None if exact else _share_evenly(rng, arms, self.inducing_rows, leverage)
                     for _ in drawn
@@ -309,8 +313,8 @@ class MetaGP(Estimator):
         members = [next(normals) if self.members > 1 else 0.0 for _ in range(self.members)]
         return [draw(adam.params, normal) for normal in [0.0, *members]]
 
-    def _choose_slab(self, prior: Prior, blocks: list[Array]) -> Array:
-        """The sparse line's variances, from all rows, since an episode hardly sees a small group.
+    def _evidence(self, prior: Prior, blocks: list[Array]) -> Array:
+        """q and s for `slab_variances`, from all rows, since an episode hardly sees a small group.
 
         Many rows are taken in blocks, as if those were independent, and their evidence is added.
         """
@@ -322,7 +326,7 @@ class MetaGP(Estimator):
                 H = self.sparse_columns(Z[own])
                 q[j] += inverse[own] @ y @ H
                 s[j] += np.sum(H * (inverse[own][:, own] @ H), axis=0)
-        return slab_variances(q, s)
+        return q, s
 
     def _covariance(self, prior: Prior, Z: Array, arm: Array) -> Array:
         """C, the covariance of the rows' outcomes: the kernel plus the noise."""

@@ -17,7 +17,7 @@ from suites import PROBLEMS, measure
 
 import metagp
 from estimator import Array, Model
-from metagp import Hyperprior, MetaGP, Prior
+from metagp import Hyperprior, MetaGP
 from metaite import MetaITE
 from metaite_lab import runner
 from metaite_lab.tables import Results, markdown
@@ -54,8 +54,9 @@ class AllArmsAtOnce(MetaGP):
 class NoSparseLine(MetaGP):
     """Every coefficient of the sparse line stays at 0."""
 
-    def _choose_slab(self, prior: Prior, blocks: list[Array]) -> Array:
-        return prior["slab"]
+    def _fit(self, Z: Array, arm: Array, y: Array, rng: np.random.Generator) -> None:
+        with patch.object(metagp, "slab_variances", lambda q, s, slopes: 0 * q):
+            super()._fit(Z, arm, y, rng)
 
 
 THREE = ["ihdp", "ihdp30", "large"]

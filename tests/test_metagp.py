@@ -151,11 +151,11 @@ def test_a_slab_variance_is_the_mean_square_of_the_posterior_found_by_integratio
     q, s = np.array([[12.0, 1.0, -30.0]]), np.array([[16.0, 25.0, 100.0]])
     beta = np.linspace(-8, 8, 16001)
     slab = np.mean([norm.pdf(beta, 0, sd) for sd in (0.1, 0.3, 1)], axis=0) * 0.001
-    for column, inclusion in enumerate([0.5, 0.125, 0.125]):
+    for column, inclusion in enumerate([0.5, 0.2, 0.2]):
         prior = inclusion * slab + (1 - inclusion) * (np.arange(16001) == 8000)
         posterior = prior * norm.pdf(q[0, column] / s[0, column], beta, s[0, column] ** -0.5)
         expected = np.average(beta**2, weights=posterior)
-        assert metagp.slab_variances(q, s)[0, column] == approx(expected)
+        assert metagp.slab_variances(q, s, 0.5)[0, column] == approx(expected)
 
 
 def test_the_evidence_for_the_slab_is_that_of_generalised_least_squares():
@@ -166,7 +166,7 @@ def test_the_evidence_for_the_slab_is_that_of_generalised_least_squares():
     C += np.diag(model.noise(prior, Z, arm))
     H = np.hstack([(arm == j)[:, None] * np.c_[np.ones(30), Z] for j in range(3)])
     q, s = y @ np.linalg.solve(C, H), np.diag(H.T @ np.linalg.solve(C, H))
-    assert prior["slab"] == approx(metagp.slab_variances(q.reshape(3, 3), s.reshape(3, 3)))
+    assert prior["slab"] == approx(metagp.slab_variances(q.reshape(3, 3), s.reshape(3, 3), 1.5))
 
 
 def harmed(rows=8000, share=0.01):
