@@ -128,7 +128,8 @@ def meta_train(
         support, query, target = draw_episode(rng, arms, s.tasks, s.shots, s.same_arm)
         step = len(objective.fits) + 1
         if step == s.steps or step % 20 == 1:
-            # By the last step, adapting to an arm must not make the fit to that arm worse.
+            # By the last step, adapting to an arm must not make the fit to that arm worse, beyond
+            # rounding. The published tasks are exempt, as their loss does not ask for that fit.
             limit = 1.0001 if step == s.steps and s.same_arm else np.inf
             current = check_step(params, Z[support], y[support], s, binary, limit)
         return Tasks(Z[support], y[support], Z[query], y[query], Z[target])
@@ -243,9 +244,8 @@ def refit(params: Params, x: Array, y: Array, binary: bool) -> tuple[Params, Arr
     use = np.linalg.norm(params[0][0], axis=1) ** 0.5 + 1e-9
     priors = [np.append(np.ones(len(W) + 1), skip) for skip in (0 * use, use / use.max())]
 
-    correction = _bayesian_ridge(root * features, np.ravel(root * residual), priors, binary)[
-        :, None
-    ]
+    target = np.ravel(root * residual)
+    correction = _bayesian_ridge(root * features, target, priors, binary)[:, None]
     dW, db, skip = np.split(correction, [len(W), len(W) + 1])
 
     # Ridge shrinks the intercept like any other coefficient, so with noisy outcomes it stays too
