@@ -361,16 +361,16 @@ def as_table(X: Any) -> Array:
     return np.column_stack([as_numbers(column, f"Column {name!r} of X") for name, column in named])
 
 
-def as_labels(t: Any, order: Sequence[Any] = ()) -> tuple[Array, Array]:
+def as_labels(t: Any, order: Sequence[Any] = (), name: str = "t") -> tuple[Array, Array]:
     """The sorted labels in t, and each row's position among them. Categories keep their order."""
-    labels = _column(t, "t").tolist()
+    labels = _column(t, name).tolist()
     if missing := set(filter(_is_missing, set(labels))):
         count = sum(label in missing for label in labels)
-        raise ValueError(f"t has no label in {count} of {len(labels)} rows.")
+        raise ValueError(f"{name} has no label in {count} of {len(labels)} rows.")
     try:
         arms = sorted(set(labels))
     except TypeError:
-        raise ValueError("t mixes kinds of label, such as text and numbers. Use one.") from None
+        raise ValueError(f"{name} mixes kinds of label, such as text and numbers.") from None
     if order := order or _own_order(t):
         arms.sort(key=order.index)
     position = {label: j for j, label in enumerate(arms)}

@@ -1,18 +1,18 @@
 """How often do DoseGP's 95% intervals hold the truth, and how far off are its curves and advice?
 
-    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/doses.py average
-    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/doses.py study
-    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/doses.py tail
+    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/doses.py NAME [NAME ...]
 
 `average` tries `average_curve` on small studies of one drug, whose dose follows covariates that
 also drive the outcome. `study` tries `curve_interval` and `recommend` on the dose study's data.
-`tail` has doses with a long tail, in the design of Hirano and Imbens (2004).
+`tail` has doses with a long tail, in the design of Hirano and Imbens (2004). The other names are
+the randomised trials in `TRIALS`, each of which has one feature that is common in real data.
 """
 
 import argparse
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -67,6 +67,79 @@ def cure(rng: Generator) -> Problem:
         return sigmoid(4 * dose - 2 - X[:, 0] - 0.5 * np.abs(X[:, 1]))
 
     return Problem(X, dose, rng.random(ROWS) < expected(dose), expected)
+
+
+class Trial(NamedTuple):
+    """The arguments of `fit` and of `average_curve`, and the true answer for the first arm."""
+
+    rows: dict[str, Any]
+    question: dict[str, Any]
+    truth: Array
+
+
+def observed(rng: Generator, dose: Array, effect: Array, **more: Array) -> dict[str, Any]:
+    """Three covariates, of which one matters, and noise with a standard deviation of 0.5."""
+    X = rng.normal(size=(len(dose), 3))
+    return {"X": X, "dose": dose, "y": rng.normal(X[:, 0] / 2 + effect, 0.5), **more}
+
+
+def heap(rng: Generator, curve: Callable[[Array], Array]) -> Trial:
+    """Half of 400 rows took none. Each dose is compared with none."""
+    dose = np.append(np.zeros(200), rng.uniform(1, 100, 200))
+    doses = np.array([2, 10, 50, 90])
+    return Trial(observed(rng, dose, curve(dose)), {"doses": doses, "versus": 0}, curve(doses))
+
+
+def sites(rng: Generator) -> Trial:
+    """Each of 20 sites gave one dose to all its 15 rows. Sites differ, and doses do nothing."""
+    site = np.arange(300) // 15
+    dose, level = rng.uniform(0, 100, 20)[site], rng.normal(size=20)[site]
+    lowest, *doses = np.quantile(dose, [0.1, 0.3, 0.5, 0.7, 0.9])
+    question = {"doses": doses, "versus": lowest}
+    return Trial(observed(rng, dose, level, clusters=site), question, np.zeros(4))
+
+
+def prices(rng: Generator, even: bool = False) -> Trial:
+    """Sales are 200/price². Their noise is 40% of that, or else 8 at every price."""
+    price = rng.uniform(1, 10, 400)
+    sales = 200 / price**2
+    y = rng.normal(sales, 8 if even else 0.4 * sales)
+    doses = np.array([1.1, 1.5, 3, 8])
+    rows = {"X": rng.normal(size=(400, 3)), "dose": price, "y": y}
+    return Trial(rows, {"doses": doses}, 200 / doses**2)
+
+
+def placebo(rng: Generator) -> Trial:
+    """Half of 400 rows had a placebo. The drug adds 1 at any of its doses, from 10 to 100."""
+    t = np.repeat(["drug", "placebo"], 200)
+    dose = np.append(rng.uniform(10, 100, 200), np.zeros(200))
+    question = {"doses": [15, 40, 70, 95], "T0": "placebo"}
+    return Trial(observed(rng, dose, t == "drug", t=t), question, np.ones(4))
+
+
+TRIALS: dict[str, Callable[[Generator], Trial]] = {
+    "jump": partial(heap, curve=np.sign),
+    "no-jump": partial(heap, curve=lambda dose: dose / 100),
+    "sites": sites,
+    "prices": prices,
+    "even-prices": partial(prices, even=True),
+    "placebo": placebo,
+}
+
+
+def trial(name: str, repeats: int) -> None:
+    """The intervals at four doses, together and one by one, and the error of the estimates."""
+    found = []
+    for seed in range(repeats):
+        rows, question, truth = TRIALS[name](np.random.default_rng(seed))
+        answer = DoseGP(seed=seed).fit(**rows).average_curve(rows["X"], **question)
+        found.append(np.array(answer)[:, 0] - truth)
+    errors, low, high = np.swapaxes(found, 0, 1)
+    coverage = describe([judge(*bounds, 0) for bounds in zip(low, high, strict=True)])
+    by_dose = np.mean((low <= 0) & (high >= 0), axis=0)
+    print(
+        f"{name}: {coverage}; by dose {by_dose}; RMSE {np.mean(errors**2) ** 0.5:.4f}", flush=True
+    )
 
 
 def average(repeats: int) -> None:
@@ -147,16 +220,19 @@ def describe(repeats: list[tuple[float, float]]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["average", "study", "tail"])
+    parser.add_argument("names", nargs="+", choices=["average", "study", "tail", *TRIALS])
     parser.add_argument("--repeats", type=int)
     given = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
-    if given.what == "average":
-        average(given.repeats or 10)
-    elif given.what == "tail":
-        tail(given.repeats or 8)
-    else:
-        study(given.repeats or 5)
+    for name in given.names:
+        if name == "average":
+            average(given.repeats or 10)
+        elif name == "tail":
+            tail(given.repeats or 8)
+        elif name == "study":
+            study(given.repeats or 5)
+        else:
+            trial(name, given.repeats or 20)
 
 
 if __name__ == "__main__":

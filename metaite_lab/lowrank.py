@@ -7,8 +7,8 @@ Stack the a of all steps so far in A, and the α·d in D. The adapted layer is t
     x·W' + b' = x·W + b - (x·Aᵀ + 1)·D          going up
     d·W'ᵀ     = d·Wᵀ    - (d·Dᵀ)·A              going down
 
-A and D have a few dozen rows, and all tasks share W, so they share one matrix product. The cost
-grows with K², which suits episodes but not whole arms.
+A and D have a few dozen rows, so AᵀD is a low-rank update. All tasks share W, and so they share one
+matrix product. The cost grows with K², which suits episodes but not whole arms.
 
 autograd could differentiate this by itself, but it spends longer recording each small product than
 numpy spends computing it. So each step here returns its result and a function `back`, which takes
@@ -35,7 +35,7 @@ _Back: TypeAlias = Callable[[Array], Array]
 
 
 class FastMetaITE(MetaITE):
-    """MetaITE's numbers, sooner where the net is large and the shots are few, as in `paper()`."""
+    """The same model as MetaITE. It is faster with a large net and few shots, as in `paper()`."""
 
     _calls = 0
     _edited = False
@@ -225,7 +225,7 @@ def _recorded_vjp(wanted: Any, out: Array, args: Any, kwargs: Any) -> _Back:
     _, gradients, *weights = args
 
     def back(g: Array) -> list[Array]:
-        _refuse_if_traced(g, *weights)  # they still are, inside a second grad
+        _refuse_if_traced(g, *weights)  # a second derivative would still be tracing these
         return [found for i, found in enumerate(gradients(g), 2) if i in wanted]
 
     return back
@@ -233,7 +233,7 @@ def _recorded_vjp(wanted: Any, out: Array, args: Any, kwargs: Any) -> _Back:
 
 def _refuse_if_traced(*values: Array) -> None:
     if any(map(isbox, values)):
-        raise ValueError("FastMetaITE has one derivative, by the weights. Use MetaITE.")
+        raise ValueError("FastMetaITE has only a first derivative by its weights. Use MetaITE.")
 
 
 defvjp_argnums(_recorded, _recorded_vjp)

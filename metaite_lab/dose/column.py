@@ -53,9 +53,10 @@ class _StretchedKNN(KNN):
 
 @dataclass(eq=False, kw_only=True)
 class DoseKNN(DoseAsColumn):
-    """The mean of an arm's nearest rows. The dose counts `dose_weight` times all covariates.
+    """The mean of an arm's nearest rows. The dose weighs `dose_weight` times all covariates.
 
-    As one plain column among fifty, it would hardly change who is near, and curves would be flat.
+    As one plain column among fifty, the dose would hardly change which rows are nearest, and the
+    curves would be flat.
     """
 
     inner = _StretchedKNN

@@ -1,7 +1,9 @@
-"""How wrong estimated dose-response curves are.
+"""The errors of estimated dose-response curves, where the true ones are known.
 
 Each takes the estimate and the truth as (n, k, g): rows, arms, and an evenly spaced grid of doses.
-The estimate only chooses a dose or an arm, the first on a tie. The truth says what that is worth.
+The two policy errors measure regret: the estimate chooses a dose or an arm (the first on a tie),
+and the truth says how much that choice loses. Higher outcomes count as better, so negate both
+inputs if lower ones are.
 """
 
 from typing import Any
@@ -11,7 +13,7 @@ import numpy as np
 from estimator import Array
 
 
-def _pair(curves: Any, truth: Any, maximize: bool = True) -> tuple[Array, Array]:
+def _pair(curves: Any, truth: Any) -> tuple[Array, Array]:
     a = np.asarray(curves, dtype=float)
     b = np.asarray(truth, dtype=float)
     if a.shape != b.shape or a.ndim != 3 or a.size == 0 or a.shape[2] < 2:
@@ -21,7 +23,7 @@ def _pair(curves: Any, truth: Any, maximize: bool = True) -> tuple[Array, Array]
         )
     if not (np.isfinite(a).all() and np.isfinite(b).all()):
         raise ValueError("The curves or the truth have missing or infinite values.")
-    return (a, b) if maximize else (-a, -b)
+    return a, b
 
 
 def _root_regret(a: Array, b: Array) -> float:
@@ -30,18 +32,18 @@ def _root_regret(a: Array, b: Array) -> float:
 
 
 def rmise(curves: Any, truth: Any) -> float:
-    """The root of the squared error, averaged over rows, arms and (by trapezoids) doses."""
+    """The root mean integrated squared error. The integral over doses is by the trapezoid rule."""
     a, b = _pair(curves, truth)
     squares = (a - b) ** 2
     return float(np.sqrt(np.mean(squares[..., 1:] + squares[..., :-1]) / 2))
 
 
-def root_dpe(curves: Any, truth: Any, *, maximize: bool = True) -> float:
+def root_dpe(curves: Any, truth: Any) -> float:
     """√DPE, the dosage policy error: what each arm's chosen dose loses against its best one."""
-    return _root_regret(*_pair(curves, truth, maximize))
+    return _root_regret(*_pair(curves, truth))
 
 
-def root_pe(curves: Any, truth: Any, *, maximize: bool = True) -> float:
+def root_pe(curves: Any, truth: Any) -> float:
     """√PE, the policy error: what the chosen arm and dose lose against the best pair."""
-    a, b = _pair(curves, truth, maximize)
+    a, b = _pair(curves, truth)
     return _root_regret(a.reshape(len(a), -1), b.reshape(len(b), -1))

@@ -4,6 +4,8 @@ DoseMLP      net(x, arm, s)
 DoseTARNet   head[arm](Φ(x, s))
 DRNet        head[arm, range of s](block[arm](Φ(x)), s)
 FlatDRNet    head[arm, range of s](block[arm, range of s](Φ(x)), s)
+
+Here s is the dose, Φ is the encoder that all rows share, and [...] chooses one copy of a network.
 """
 
 from dataclasses import dataclass
@@ -19,9 +21,10 @@ from nets import Array, Params, Tree, hidden, init_mlp, mlp
 
 
 def _routed(layer: tuple[Array, Array], h: Array, route: Array) -> tuple[Params, Array]:
-    """A plain layer and its input, in which row i meets only copy route[i] of a stacked layer.
+    """Rewrite a stacked layer as a plain one, in which row i goes through copy route[i] alone.
 
-    The copies are laid end to end, and a mask keeps each row's input in its own copy's place.
+    The copies are laid end to end, and a one-hot mask puts each row's input in its own copy's
+    place and zeros elsewhere. Returns that layer and its input.
     """
     W, b = layer
     used = np.unique(route)
@@ -35,15 +38,16 @@ def _with_dose(h: Array, s: Array) -> Array:
 
 
 def _copies(layers: Params, count: int) -> Params:
-    """The copies start equal, so they come to differ only where their rows ask for it."""
+    """The copies start equal, so they come to differ only where their data differ."""
     return nets.tree_map(lambda w: np.tile(w, (count, 1, 1)), layers)
 
 
 @dataclass(eq=False, kw_only=True)
 class DoseMLP(DoseEstimator):
-    """One network reads the covariates, the arm and the dose. Nothing belongs to an arm.
+    """One network reads the covariates, the arm and the dose. All arms share all weights.
 
-    The other three inherit its training: plain batches, and the best step on held-out rows.
+    The other three inherit its training, which uses random minibatches and early stopping: the
+    weights that did best on held-out rows are kept.
     """
 
     block: tuple[int, ...] = (48, 48)  # the widths of each block's layers
@@ -58,7 +62,7 @@ class DoseMLP(DoseEstimator):
     _logistic: ClassVar[bool] = True
 
     def _init(self, rng: Generator, p: int, arm: Array, s: Array) -> Tree:
-        """Starting weights, as {name: layers}. "first" is the block that reads x."""
+        """The initial weights, as {name: layers}. "first" is the block that reads x."""
         first = self._first(rng, p + len(self.arms_) + 1)
         return {"first": first, "head": init_mlp(rng, [self.block[-1], *self.block, 1])}
 

@@ -48,14 +48,13 @@ def simulate_dose_news(
     seed: int = 0,
     sizes: Sequence[int | None] | None = None,
     counts: Any = None,
-    raw: bool = False,
     documents: int = 5000,
     words: int = 3477,
 ) -> DoseDataset:
     """Simulated opinions of news items, by the device (arm) and the time spent reading (dose).
 
     Doses lie in [0, 1], and high ones are rare. `sizes` keeps at most so many training rows of each
-    arm. `counts` and `raw` are as in `data.simulate_news`.
+    arm. `counts` gives your own word counts, as in `data.simulate_news`.
     """
     from data import as_sizes, draw_arms, news_corpus, reduce_counts
 
@@ -77,20 +76,18 @@ def simulate_dose_news(
     own = np.arange(len(train)), t
     y = 50 * (mu[t] + rng.normal(0, sigma[t])) * B[own]
     truth = np.stack([50 * mu * curve(test, s) for s in _GRID], axis=-1)
-    X, X_test = (X[train], X[test]) if raw else reduce_counts(X[train], X[test])
+    X, X_test = reduce_counts(X[train], X[test])
     by_arm = [np.flatnonzero(t == j)[:size] for j, size in enumerate(sizes)]
     kept = np.sort(np.concatenate(by_arm))  # the rows are in random order already
     return DoseDataset(X[kept], t[kept], offered[own][kept], y[kept], X_test, truth, _GRID.copy())
 
 
-def simulate_dose_custom(
-    *, seed: int = 0, counts: Any = None, documents: int = 5000, words: int = 3477
-) -> DoseDataset:
-    """The reproduction's own variant: two arms, no noise, and a steep fall as the dose rises."""
+def simulate_dose_custom(*, seed: int = 0, documents: int = 5000, words: int = 3477) -> DoseDataset:
+    """The variant of Bartak et al. (2023): two arms, no noise, and a steep fall with the dose."""
     from data import news_corpus, pca
 
     rng = np.random.default_rng(seed)
-    counts, _ = news_corpus(rng, counts, documents=documents, words=words)
+    counts, _ = news_corpus(rng, documents=documents, words=words)
     if min(counts.shape) <= 50:
         raise ValueError(f"PCA-50 needs over 50 documents and words, but has {counts.shape}.")
     roots = np.sqrt(counts / counts.sum(1, keepdims=True))

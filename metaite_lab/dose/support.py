@@ -1,7 +1,7 @@
-"""Overlap for doses: which arms, and which doses of them, did rows like this one really get?
+"""Overlap (positivity) for doses: which arms and doses did rows like this one really get?
 
-Rows count as alike unless the data show that they were treated differently. So a tree sorts the
-rows into groups, and it splits only where the two sides' treatments differ beyond chance. In a
+Rows count as alike unless the data show that they were treated differently. So a decision tree
+sorts them into groups, and splits only where the two sides' treatments differ significantly. In a
 randomised trial all rows stay in one group. Where a formula set the dose, the groups are small,
 and each has a narrow range of doses. Outcomes play no part. Doses s run from 0 to 1.
 """
@@ -33,12 +33,15 @@ class Support:
         return has_arm[:, :, None] & np.stack(has_dose, axis=1)
 
     def _has_arm(self, in_arm: Array) -> Array:
-        """A group lacks an arm if it has under a tenth of its share. The 1 spares rare arms."""
+        """(k,): does a group have at least a tenth of the rows of each arm that it should have?
+
+        One row is added to each count, since a small group can miss a rare arm by chance.
+        """
         return in_arm.sum(0) + 1 >= 0.1 * self._shares * len(in_arm)
 
 
 def _near(given: Array, grid: Array) -> Array:
-    """(g,): which doses lie among those given to a group, with 3 and 1% of its rows close by."""
+    """(g,): is each dose within a group's range, and close to 3 rows and 1% of the group?"""
     given = np.sort(given, axis=None)
     inside = (given[0] - 0.01 <= grid) & (grid <= given[-1] + 0.01)
     reach = max(0.05, 5 * np.ptp(given) / len(given))  # few rows leave wide gaps by chance
@@ -47,9 +50,12 @@ def _near(given: Array, grid: Array) -> Array:
 
 
 def _dose_classes(s: Array) -> Array:
-    """From the lowest tenth to the highest, so a split can find a change of spread or of limit."""
+    """Sort doses into the lowest tenth, the two middle parts and the highest tenth.
+
+    With those classes, a split can find a change in the doses' spread as well as in their mean.
+    """
     cuts = np.quantile(s, [0.1, 0.5, 0.9])
-    # A dose on a cut gets a class to itself, if it is common: as 0 is, when most had none.
+    # A common dose that falls on a cut, such as 0 when most had none, gets a class to itself.
     common = [cut for cut in cuts if np.mean(s == cut) >= 0.1]
     return np.ravel(np.searchsorted(cuts, s) + np.searchsorted(common, s, "right"))
 
@@ -58,7 +64,7 @@ class _Groups:
     """The leaves of a tree whose splits tell classes(targets) apart.
 
     A tree is poor at sums of many columns, so it may also split on a linear fit to the targets.
-    `unexplained` is the share of the first target's variance that the better of the two misses.
+    `unexplained` is 1 - R² for the first target, by the better of the tree and the linear fit.
     """
 
     def __init__(self, Z: Array, targets: Array, classes: Callable[[Array], Array]) -> None:
@@ -85,15 +91,15 @@ class _Groups:
 
 
 def _leave_one_out(Z: Array, targets: Array) -> tuple[Array, Array]:
-    """The slopes, and each row's prediction from the other rows alone. Both inputs are centred."""
+    """A ridge regression's slopes, and its leave-one-out predictions. Both inputs are centred."""
     pull = ridge_from_products(Z.T @ Z, Z.T, 1.0)
     slopes = pull @ targets
-    leverage = np.sum(Z * pull.T, axis=1, keepdims=True) + 1 / len(Z)  # the mean has its share
+    leverage = np.sum(Z * pull.T, axis=1, keepdims=True) + 1 / len(Z)  # 1/n is the mean's part
     return slopes, targets - (targets - Z @ slopes) / (1 - leverage)
 
 
 def _clear_split(x: Array, classes: Array) -> Split:
-    """The split that makes the classes likeliest, if it gains more than the best by chance does."""
+    """The split with the best likelihood ratio for the classes, or None if chance explains it."""
     n = len(x)
     members = classes[:, None] == np.unique(classes)
     total = members.sum(0)
@@ -105,7 +111,7 @@ def _clear_split(x: Array, classes: Array) -> Split:
     right = total - left
     gain = _log_likelihood(left) + _log_likelihood(right) - _log_likelihood(total)
     gain[right.sum(-1) < _LEAST_ROWS] = 0
-    # Chance gains more, the more splits are tried and the more classes there are.
+    # The threshold rises with the number of splits tried (a Bonferroni correction) and of classes.
     if gain.max() < np.log(gain.size) + len(total) + 3:
         return None
     place, column = np.unravel_index(gain.argmax(), gain.shape)

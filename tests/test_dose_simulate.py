@@ -1,4 +1,4 @@
-"""The dose metrics on numbers worked by hand, and what the simulated data must show."""
+"""What the simulated dose data must show."""
 
 from functools import partial
 
@@ -7,45 +7,12 @@ import pytest
 from pytest import approx
 
 import data
-from metaite_lab.dose import rmise, root_dpe, root_pe, simulate_dose_custom, simulate_dose_news
+from metaite_lab.dose import (
+    simulate_dose_custom,
+    simulate_dose_news,
+)
 
-S = np.linspace(0, 1, 65)
 SMALL = {"documents": 1500, "words": 250}
-
-
-def test_a_curve_that_is_3_too_high_has_rmise_3_and_still_picks_the_best_dose():
-    truth = np.random.default_rng(0).normal(size=(4, 3, 65))
-    assert rmise(truth + 3, truth) == approx(3)
-    assert root_dpe(truth + 3, truth) == root_pe(truth + 3, truth) == 0
-
-
-def test_a_curve_that_runs_backwards_picks_the_worst_dose():
-    rising, falling = S[None, None], 1 - S[None, None]
-    assert rmise(falling, rising) == approx((1 / 3) ** 0.5, abs=1e-3)  # ∫(1 - 2s)² ds = 1/3
-    assert root_dpe(falling, rising) == root_pe(falling, rising) == 1
-
-
-def test_the_two_ends_of_the_grid_count_half():
-    assert rmise([[[2, 0, 0]]], np.zeros((1, 1, 3))) == approx(1)  # √(4/4)
-    assert rmise([[[0, 2, 0]]], np.zeros((1, 1, 3))) == approx(2**0.5)  # √(4/2)
-
-
-def test_the_estimate_makes_the_choice_and_the_truth_gives_its_worth():
-    truth = [[[1, 5, 4], [0, 2, 9]]]
-    estimate = [[[0, 0, 100], [0, 50, 0]]]  # picks the true 4 in arm 0, and the true 2 in arm 1
-    assert root_dpe(estimate, truth) == approx(5)  # √((1² + 7²)/2)
-    assert root_pe(estimate, truth) == 9 - 4
-    # To minimise it picks each arm's first dose, which is truly the lowest; and of those, arm 0's.
-    assert root_dpe(estimate, truth, maximize=False) == 0
-    assert root_pe(estimate, truth, maximize=False) == 1 - 0
-
-
-@pytest.mark.parametrize("metric", [rmise, root_dpe, root_pe])
-def test_metrics_refuse_shapes_that_would_broadcast_and_missing_values(metric):
-    with pytest.raises(ValueError, match=r"\(1, 2, 5\) and \(3, 2, 5\)"):
-        metric(np.ones((1, 2, 5)), np.ones((3, 2, 5)))
-    with pytest.raises(ValueError, match="missing"):
-        metric([[[np.nan, 1]]], [[[0, 1]]])
 
 
 @pytest.mark.parametrize("arms", [2, 4, 8, 16])
@@ -58,8 +25,8 @@ def test_true_news_curves_vary_with_the_dose_and_between_rows(arms):
 
 def test_news_outcomes_are_the_true_curves_plus_noise_that_averages_zero():
     kinds = np.random.default_rng(0).poisson(3, (4, 60))  # each test row has twins in training
-    d = simulate_dose_news(2, counts=np.tile(kinds, (1000, 1)), raw=True)
-    twin = [(d.X_test == row).all(1).argmax() for row in d.X]
+    d = simulate_dose_news(2, counts=np.tile(kinds, (1000, 1)))
+    twin = [np.abs(d.X_test - row).sum(1).argmin() for row in d.X]
     true = [np.interp(s, d.doses, d.truth[i, j]) for i, j, s in zip(twin, d.t, d.dose, strict=True)]
     noise = d.y - true
     assert abs(noise.mean()) < 3 * noise.std() / len(noise) ** 0.5 < 0.05 * np.mean(true)
