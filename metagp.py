@@ -176,7 +176,8 @@ def hyperprior(p: int, shares: Array) -> Hyperprior:
     """A normal prior for each hyperparameter, given p covariates and each arm's share of the rows.
 
     A large arm largely defines the shared curve, so it is expected to differ from it least. All
-    but the score and the volatility are logarithms. A name that begins with arm_ has a row for each arm.
+    but the score and the volatility are logarithms. A name that begins with arm_ has a row for
+    each arm.
     """
     k = len(shares)
     kinds = np.array([-1.0, 0.0])  # values and ramps

@@ -28,7 +28,7 @@ def outcome_covariance(prior: Prior, x: Array, t: Array) -> Array:
 
 
 def surprise(prior: Prior, x: Array, t: Array, y: Array) -> Array:
-    """Minus the log marginal likelihood: ½·yᵀC⁻¹y + ½·log det C + ½·n·log 2π."""
+    """The negative log marginal likelihood: ½·yᵀC⁻¹y + ½·log det C + ½·n·log 2π."""
     C = outcome_covariance(prior, x, t)
     misfit = y @ np.linalg.solve(C, y)
     _, log_det = np.linalg.slogdet(C)
@@ -36,9 +36,9 @@ def surprise(prior: Prior, x: Array, t: Array, y: Array) -> Array:
 
 
 def learn_prior(x: Array, t: Array, y: Array) -> Prior:
-    """The outer loop: gradient descent on how surprising the outcomes are."""
+    """The outer loop: gradient descent on the negative log marginal likelihood."""
     prior = {"shared": 0.0, "own": 0.0, "length": 0.0, "noise": 0.0}
-    lr = 2 / len(y)  # the surprise grows with the rows, so the step must shrink
+    lr = 2 / len(y)  # the loss grows with the rows, so the step must shrink
     for _ in range(100):
         gradient = grad(surprise)(prior, x, t, y)
         prior = {name: prior[name] - lr * gradient[name] for name in prior}
