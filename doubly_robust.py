@@ -80,7 +80,7 @@ def cross_fit(
     else:
         e = propensity.known(propensities, index, arms, arm, cluster)
 
-    mu = np.empty(e.shape)
+    mu = np.empty_like(e)
     _, position = as_labels(arms)  # the model sorts plain labels, where t may have its own order
     for f in set(fold):
         seen = fold != f
@@ -156,7 +156,7 @@ class CrossFit:
         means = np.where(contrast, found.scores.mean(0), 1)
         for j in np.flatnonzero(contrast):
             if min(means[j], found.y @ (found.arm == j)) <= 0:
-                label = self.arms.tolist()[j]
+                label = self.arms.item(j)
                 raise ValueError(f"A ratio needs means above 0, and that of arm {label!r} is not.")
         # A small error in a mean m moves log m by that error over m (the delta method).
         parts = found._parts(contrast / means)
@@ -360,7 +360,7 @@ class CrossFit:
     def _require(self, *positions: Any) -> None:
         for j in positions:
             if len(set(self.cluster[self.arm == j])) < 2:
-                label = self.arms.tolist()[j]
+                label = self.arms.item(j)
                 raise TooFewRows(f"Under 2 independent rows of arm {label!r} are left to compare.")
 
     def _question(self, T0: Any, T1: Any, among: str) -> tuple["CrossFit", Array, Any]:

@@ -175,7 +175,7 @@ def join_repeats(table: Array, arm: Array, y: Array, cluster: Array) -> Array:
     tie = _equal_pairs(distinct[:, -2:]) / math.comb(len(distinct), 2)
     tie = max(tie, min(np.diff(np.unique(y))) / np.ptp(y) / 4)
     by_chance = sharing_x * tie / (1 - tie + 1e-12)
-    if np.sum(copies > 1) < 10 * (by_chance + by_chance**0.5):
+    if sum(copies > 1) < 10 * (by_chance + by_chance**0.5):
         return cluster
     warnings.warn(
         f"{len(rows) - len(distinct):,} of {len(rows):,} rows are exact repeats of another row, as "
@@ -189,4 +189,4 @@ def join_repeats(table: Array, arm: Array, y: Array, cluster: Array) -> Array:
 def _equal_pairs(rows: Array) -> float:
     """How many pairs of rows are equal."""
     counts = np.unique(rows, axis=0, return_counts=True)[1]
-    return np.sum(counts * (counts - 1)) / 2
+    return sum(counts * (counts - 1)) / 2

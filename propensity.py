@@ -44,7 +44,7 @@ def fit_propensity(Z: Array, arm: Array, penalty: float) -> Callable[[Array], Ar
     def loss(W: Array) -> float:
         return log_loss(softmax(design @ W), arm) + np.vdot(W, ridge @ W) / 2
 
-    W = np.zeros((design.shape[1], k))
+    W = np.zeros((len(ridge), k))
     W[0] = np.log(given.mean(0))
     for _ in range(100):
         e = softmax(design @ W)
@@ -87,7 +87,7 @@ def deal_folds(
     for j in np.argsort(-np.bincount(arm)):
         rarest[cluster[arm == j]] = j
     deck = np.lexsort([rng.random(len(rarest)), rarest])
-    fold = (np.argsort(deck) % folds)[cluster]
+    fold = (deck.argsort() % folds)[cluster]
     for label, rows in zip(arms.tolist(), rows_by_arm(arm), strict=True):
         if len(rows) - np.bincount(fold[rows]).max() < 2:
             raise ValueError(
@@ -162,6 +162,8 @@ def cluster_means(X: Array, arm: Array, cluster: Array) -> Array:
     # If arms vary within many small clusters, such as pairs, we keep all means. Given the pair's
     # share, a row's arm then depends on how its covariates compare with its partner's.
     wanted |= count > 20 * len(within) and any(within[X.shape[1] :])
+    # If only one arm meets in groups, a mean that equals the row's own value gives the arm away.
+    wanted &= all(np.bincount(arm, np.bincount(cluster)[cluster] > 1))
     return means[:, wanted & within]
 
 
@@ -204,7 +206,7 @@ def known(given: Any, index: Any, arms: Array, arm: Array, cluster: Array) -> Ar
     e = np.full(shape, e)
     if not (e.min() >= 0 and np.allclose(e.sum(1), 1, atol=0.02)):  # 0.33 may stand for a third
         raise ValueError("propensities must lie from 0 to 1, and sum to 1 over the arms.")
-    if impossible := np.sum(e[np.arange(len(arm)), arm] == 0):
+    if impossible := sum(e[np.arange(len(arm)), arm] == 0):
         raise ValueError(f"propensities give {impossible} row(s) no chance of the arm they got.")
 
     # Each arm's share of the rows should lie within four standard errors of its mean propensity.
@@ -248,7 +250,7 @@ def overlap_cutoffs(e: Array, arm: Array, cluster: Array) -> Array:
         )
         shortfall = rows * (count[-1] / rows[-1]) / 10 - count
         i = shortfall.argmax()
-        if shortfall[i] > 0 and count[i] < expected[i] - 2 * np.sqrt(expected[i]):
+        if shortfall[i] > 0 and count[i] < expected[i] - 2 * expected[i] ** 0.5:
             cutoffs[j] = max(cutoffs[j], levels[i])
     return cutoffs
 
@@ -269,7 +271,7 @@ def _extended(Z: Array, added: list[Term | Array], fitted: int | None = None) ->
 def _design(Z: Array, table: Array, added: list[Term | Array]) -> Array:
     """The regression's columns. A term has passed a test, so we enlarge it to penalise it less."""
     lines = Z.clip(-2.5, 2.5)  # a line that ran on into a long tail would give huge weights 1/e
-    terms = [i - len(added) for i, new in enumerate(added) if isinstance(new, list)]
+    terms = [c for c, new in enumerate(added, -len(added)) if isinstance(new, list)]
     return np.column_stack([lines, 4 * table[:, terms]])
 
 
@@ -347,7 +349,7 @@ def _learn_sum(search: "_Search", start: Array, borders: Array) -> tuple[float, 
         # There are several targets (arms and outcome). We fit the blend that is explained best.
         explained, blends = np.linalg.eigh(search.targets.T @ new @ slopes)
         heights = slopes @ blends[:, -1]
-        cost = 4 * np.sum(w**2 / (w**2 + 0.003))  # each weight that is not near 0 fits some noise
+        cost = 4 * sum(w**2 / (w**2 + 0.003))  # each weight that is not near 0 fits some noise
         if explained[-1] - cost > best[0]:
             best = explained[-1] - cost, cost, steps @ heights, w, b, sharpness
 

@@ -186,6 +186,7 @@ def test_a_trial_in_which_only_the_treated_meet_in_groups_has_overlap():
     X, _, y = confounded(600)
     t = np.arange(600) >= 300
     group = np.where(t, 300 + np.arange(600) // 30, np.arange(600))
+    X[:, 1] += t * X[group, 2]  # a group's members are alike, so its mean is not mere noise
     assert cross_fit(OLS1(), X, t=t, y=y, clusters=group).unsupported() == 0
 
 
