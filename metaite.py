@@ -3,7 +3,9 @@
 MAML learns an initialisation: weights θ from which a few gradient steps on an arm's rows give a
 good model of that arm. Those steps are the inner loop, and the rows that they use are the support
 set. The adapted network is then scored on other rows, the query set, and the outer loop changes θ
-to improve that score. The network is f = h∘g: an encoder g, followed by a head h.
+to improve that score. The network f is a flexible regression in two parts, f(x) = h(g(x)). The
+encoder g turns the covariates into features, and the head h turns those into a prediction. The
+difference between two arms' predictions is an individual treatment effect (ITE).
 
 `MetaITE.paper()` is the algorithm of Zhou, Yao, Xu, Wang and Zhu (2022), whose equations are cited
 below. `MetaITE()` changes some of its settings so that it estimates effects well. Neither gives
@@ -103,7 +105,9 @@ def meta_loss(
     fit = s.query_weight * np.sum(losses[:, :K]) + s.support_weight * np.sum(losses[:, K:])
 
     penalty = nets.weight_penalty(params, s.decay, s.sparsity)
-    if s.mmd_weight:  # Eq. 11: the encoder, before adapting, should make the arms look alike
+    # Eq. 11: the arms hold different kinds of people. If their features look alike all the same,
+    # what the head learns from one arm should carry over to the people of another.
+    if s.mmd_weight:
         g = partial(nets.hidden, params[: len(s.encoder)])
         width = s.encoder[-1] ** 0.5
         penalty = penalty + s.mmd_weight * mmd2(g(tasks.x_support), g(tasks.x_target), width)
@@ -129,7 +133,7 @@ def meta_train(
         step = len(objective.fits) + 1
         if step == s.steps or step % 20 == 1:
             # By the last step, adapting to an arm must not make the fit to that arm worse, beyond
-            # rounding. The published tasks are exempt, as their loss does not ask for that fit.
+            # rounding. The published tasks are exempt, because they are scored on another arm.
             limit = 1.0001 if step == s.steps and s.same_arm else np.inf
             current = check_step(params, Z[support], y[support], s, binary, limit)
         return Tasks(Z[support], y[support], Z[query], y[query], Z[target])
@@ -223,16 +227,18 @@ def check_step(
 def refit(params: Params, x: Array, y: Array, binary: bool) -> tuple[Params, Array]:
     """Finish adapting in closed form, by ridge regression on the network's residuals.
 
-    The regression's features are the last hidden layer, whose coefficients correct the output
-    layer, and x itself, whose coefficients form a skip connection. Returns the corrected network
-    and `skip`. The arm's output is then mlp(params, x) + x·skip.
+    Ridge regression is least squares with a penalty on large coefficients. We regress on two sets
+    of features. One is the last hidden layer, and its coefficients are added to the output layer's
+    weights. The other is x itself, which adds a straight line that skips the network.
+    Returns the corrected network, and that line's slopes: the output is mlp(params, x) + x·skip.
     """
     _check_row_loss(binary)
     *layers, (W, b) = params
     features = np.hstack([nets.hidden(layers, x), np.ones((len(x), 1)), x])
 
-    # This is one Newton step: a regression of the loss's -slope/curvature at each row, weighted by
-    # that curvature. For squared error, it is ordinary least squares on the residuals.
+    # For a continuous outcome, we simply regress the residuals on those features. For a binary one,
+    # each residual is divided by the loss's curvature (its second derivative), and each row is
+    # weighted by it. That is one step of Newton's method for logistic regression.
     out = nets.mlp(params, x)
     mean = nets.expected(out, binary)
     curvature = mean * (1 - mean) + 0.01 if binary else 2.0  # 0.01 bounds the step near 0 and 1
@@ -271,7 +277,8 @@ def _bayesian_ridge(X: Array, y: Array, priors: list[Array], unit_noise: bool) -
     fits = []
     log_likelihoods = []
     for prior in priors:
-        # Along each singular vector, ridge is a regression on one feature, of length sigma.
+        # The singular value decomposition rotates the features into uncorrelated ones, of lengths
+        # sigma. Each then has a one-variable regression to itself, so a new penalty is cheap.
         U, sigma, Vt = np.linalg.svd(prior * X, full_matrices=False)
         along = y @ U
         for penalty in np.logspace(-4, 4, 33):
@@ -307,7 +314,7 @@ class MetaITE(Estimator):
 
     # Our additions, mostly regularisation, which `paper` turns off
     same_arm: bool = True  # support and query come from one arm, not from source and target
-    sparsity: float = 0.06  # a group lasso, which switches irrelevant inputs off
+    sparsity: float = 0.06  # a penalty that switches irrelevant inputs off (a group lasso)
     relative_loss: bool = True  # divide the loss by its recent size: see nets.Objective
     first_scale: float = 0.3  # shrinks the first layer's initial weights
     average: float = 0.1  # Polyak averaging of the weights: see nets.train
