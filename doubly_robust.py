@@ -158,7 +158,7 @@ class CrossFit:
             if min(means[j], found.y @ (found.arm == j)) <= 0:
                 label = self.arms.item(j)
                 raise ValueError(f"A ratio needs means above 0, and that of arm {label!r} is not.")
-        # A small error in a mean m moves log m by that error over m (the delta method).
+        # We work with log(ratio). An error in a mean m moves log m by 1/m times as much.
         parts = found._parts(contrast / means)
         return ratio(np.prod(means**contrast).item(), parts, self.average(T0=T0, T1=T1))
 
@@ -192,8 +192,8 @@ class CrossFit:
         mu = pair.predictions
         e = pair.propensities[:, j1] / pair.propensities[:, [j0, j1]].sum(1)
         tau = mu[:, j1] - mu[:, j0]
-        # d is how much more treated a row was than expected. Its outcome should then exceed the
-        # expected outcome by d times its real effect, so we regress that excess on d·τ.
+        # No row's real effect is seen. But let d be its treatment, 0 or 1, minus its propensity. On
+        # average, y exceeds its expected value by d times the real effect. So we regress on d·τ.
         d = (pair.arm == j1) - e
         excess = pair.y - mu[:, j0] - e * tau
         excess -= d * (d @ excess) / (d @ d + 1e-100)  # take out the average effect
@@ -209,7 +209,7 @@ class CrossFit:
             return Estimate(0.0, 0.0, 0.0, 0.0, 1.0)
         slope, errors, weights, _ = quotient(d * tau * excess, (d * tau) ** 2, pair.cluster)
         # Row a helps to predict row b, and b to predict a. Noise that they share by chance thus
-        # counts twice, which can double the variance. An outcome's weight is d·τ, not its square.
+        # counts twice, which can double the variance. The root turns (d·τ)² into y's weight.
         return total([Part(slope, 2**0.5 * errors, weights**0.5)], one_sided=True)
 
     def policy_gain(self, *, maximize: bool = True) -> Estimate:
@@ -246,7 +246,7 @@ class CrossFit:
         found, contrast, treated = self._question(T0, T1, among)
         effect = self.average(T0=T0, T1=T1, among=among)
         pair = found.subset(contrast[found.arm] != 0)
-        # ν² is Σ weights² times the number of rows, which turns σ² into a sum of squares too.
+        # σ² = Σ residuals² / n and ν² = n·Σ weights², so n cancels from their product.
         sigma_nu = np.linalg.norm(pair.residuals) * np.linalg.norm(
             found._weights(contrast, treated)
         )
@@ -277,7 +277,7 @@ class CrossFit:
 
     @property
     def rivals(self) -> Array:
-        """Positions of the arms that overlap with nearly all rows; every arm, if under two do."""
+        """Positions of the arms that nearly every row could get. If under two qualify, of all."""
         judged = (~self.supported).mean(0) <= POOR_OVERLAP
         return np.flatnonzero(judged | (judged.sum() < 2))
 
@@ -367,8 +367,8 @@ class CrossFit:
         """The rows to use, the contrast, and `treated`.
 
         A cluster that lacks one of the two arms has a propensity of 0 for it, and cannot tell the
-        effect from its own level. As a fixed-effects regression does, we let the other clusters
-        speak for it, provided that there are some.
+        effect from its own baseline. As a regression with an intercept for each cluster does, we
+        let the other clusters speak for it, provided that there are some.
         """
         j0, j1 = self._pair(T0, T1)
         rows = self.target(T0=T0, T1=T1, among=among)
@@ -403,9 +403,9 @@ class CrossFit:
     def _jump(self, share: Array) -> float:
         """How far one more rare outcome would move an arm's mean: 1/m for an event among m rows.
 
-        Σr³/Σr² measures how far out the rare residuals r lie, and is 0 for symmetric noise. An arm
-        with no events has no such residuals to show. So we add two imaginary rows: one is drawn
-        from all arms, and the other lies y's smallest step away, towards the middle of its range.
+        Rare outcomes skew the residuals r, and Σr³/Σr² is about the size of one such outcome. An
+        arm with no events shows no skew, so we add two imaginary residuals to it. One is typical
+        of all arms. The other is the smallest possible event: the least gap between values of y.
         """
         step = min(np.diff(self.levels), default=0)
         step *= np.sign(self.levels[[0, -1]].mean() - share @ self.y)
@@ -468,8 +468,8 @@ def _strongest(pair: CrossFit, t: Array) -> tuple[Any, float]:
             max(left(given, [c]) / left(given + block, [c]) - 1 - len(block) / len(t), 0)
             for given, c in [(held, -2), ([*held, -2], -1)]
         )
-        # The bound exceeds the plain R², because a hidden confounder explains a share of what this
-        # covariate leaves over, and because holding the arm fixed makes the two of them correlate.
+        # A hidden twin of this covariate would rate above the covariate's own R². It is measured
+        # against the smaller variance that is left, and within an arm the twins become correlated.
         c_d = min(f2_d, 1 - 1e-9)
         c_y = min(f2_y * (1 + c_d) / (1 - c_d), 1)
         return float(_equal_shares(np.sqrt(c_y * c_d / (1 - c_d))))
