@@ -3,7 +3,7 @@
 MAML learns an initialisation, and adapts it by a few gradient steps. Here the thing learnt is the
 prior of a Gaussian process (GP), and adapting is Bayes' rule, which is exact and gives intervals.
 
-    outcome of arm j = shared(x) + offsetⱼ + sparse lineⱼ(x) + volatility(x)·(dⱼ·ownⱼ(x) + noiseⱼ)
+    outcome of arm j = shared(x) + dⱼ·ownⱼ(x) + offsetⱼ + sparse lineⱼ(x) + noiseⱼ
 
 Read examples/metagp_from_scratch.py first. This file has the same marginal likelihood and
 posterior, then a kernel for many covariates, then the estimator, and last the approximation for
@@ -80,7 +80,6 @@ def kernel(prior: Prior, Z1: Array, arm1: Array, Z2: Array, arm2: Array) -> Arra
     `arm1` may also be (k, 1). That puts all of Z1 in each of k arms, and gives (k, n, m).
     """
     shared, own = covariate_kernels(prior, Z1, Z2, arm2)
-    own = own * _volatility(prior, Z1)[:, None] * _volatility(prior, Z2)
     sparse = sparse_line(prior, _with_intercept(Z1), _with_intercept(Z2), arm2)
     same_arm = arm1[..., None] == arm2
     return shared + same_arm * (own + np.exp(2 * prior["log_offset"]) + sparse)
@@ -122,16 +121,6 @@ def covariate_kernels(prior: Prior, Z1: Array, Z2: Array, arm2: Array) -> tuple[
     own = part(np.exp(2 * own_scales)[arm2], prior["own_heights"])
     d2 = np.exp(2 * (prior["log_d"] + prior["arm_log_d"]))
     return shared, d2[arm2] * own
-
-
-def _volatility(prior: Prior, Z: Array) -> Array:
-    """A log-linear factor on a row's noise, and equally on its own curves, and so on its effects.
-
-    The two must grow together. Noisy rows count for less, and with a skewed outcome they are the
-    rows in which a percentage lift is largest. A prior that expected no larger effects there would
-    shrink the lift, and be sure of it. The clip stops the factor from exploding for a far-out row.
-    """
-    return np.exp(np.dot(np.clip(Z, -3, 3), prior["volatility"]))
 
 
 def sparse_line(prior: Prior, H1: Array, H2: Array, arm2: Array) -> Array:
@@ -176,8 +165,7 @@ def hyperprior(p: int, shares: Array) -> Hyperprior:
     """A normal prior for each hyperparameter, given p covariates and each arm's share of the rows.
 
     A large arm largely defines the shared curve, so it is expected to differ from it least. All
-    but the score and the volatility are logarithms. A name that begins with arm_ has a row for
-    each arm.
+    but the score are logarithms. A name that begins with arm_ has a row for each arm.
     """
     k = len(shares)
     kinds = np.array([-1.0, 0.0])  # values and ramps
@@ -199,7 +187,6 @@ def hyperprior(p: int, shares: Array) -> Hyperprior:
         "log_offset": (0.0, np.log(k) ** 0.5 / 2),
         "log_noise": (-1.0, 1.5),
         "arm_log_noise": (np.full(k, -np.log(k) / 3), 1.5),  # most of many arms add little
-        "volatility": (np.zeros(p), 0.3 / p**0.5),
     }
 
 
@@ -240,9 +227,11 @@ class MetaGP(Estimator):
     def noise(self, prior: Prior, Z: Array, arm: Array) -> Array:
         """Each row's noise variance: a part that all arms have, plus its arm's own.
 
-        So an arm with a few wild outcomes can be far noisier, but none is far quieter by luck.
+        So an arm with a few wild outcomes can be far noisier, but none is far quieter by luck. The
+        noise ignores Z on purpose. Otherwise the rows with large outcomes would count for less,
+        and those are the rows in which a percentage lift is largest.
         """
-        common = np.exp(2 * prior["log_noise"]) * _volatility(prior, Z) ** 2
+        common = np.exp(2 * prior["log_noise"])
         own = common * np.exp(2 * prior["arm_log_noise"])[arm]
         return common + own + 1e-5  # which keeps K + σ²I invertible on noiseless data
 

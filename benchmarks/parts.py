@@ -78,7 +78,6 @@ METAGP_PARTS: Parts = {
     "a learnt d": (Fixed(ending="log_d"), ["constant"]),
     "episodes of whole arms": (AllArmsAtOnce(), ["oats"]),
     "each arm's noise": (Fixed(ending="arm_log_noise"), ["uneven"]),
-    "the volatility": (Fixed(ending="volatility"), ["uneven"]),
 }
 
 

@@ -50,8 +50,7 @@ def test_the_kernel_is_the_formula_of_the_manual_one_pair_of_rows_at_a_time():
         own = part("own", prior["relevance"] + modifiers, i, j)
         sparse = prior["slab"][arm[i]] @ [1, *(Z[i] * Z[j])]
         d = np.exp(prior["log_d"] + prior["arm_log_d"][arm[i]])
-        volatility = np.exp(np.sum(Z[[i, j]] @ prior["volatility"]))  # no value passes ±3
-        private = volatility * d**2 * own + np.exp(prior["log_offset"]) ** 2 + sparse
+        private = d**2 * own + np.exp(prior["log_offset"]) ** 2 + sparse
         return part("shared", prior["relevance"], i, j) + (arm[i] == arm[j]) * private
 
     K = metagp.kernel(prior, Z, arm, Z, arm)

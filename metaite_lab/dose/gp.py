@@ -113,9 +113,7 @@ class _WithDose(MetaGP):
         # A decay is expected to be smaller if it touches few rows. So a jump comes easily only
         # where rows heap at an end.
         shapes = np.append(0, np.log(_decays(self._rows.Z[:, -1]).mean(0)) / 2)
-        expected = super().hyperprior(p - 2, shares)
-        del expected["volatility"]  # here the noise follows the dose, and not the covariates
-        return expected | {
+        return super().hyperprior(p - 2, shares) | {
             "arm_rho": (np.ones(k), 0.2),
             "log_d": (-0.5, 1.0),
             "log_offset": (-1.0, 0.5),
@@ -137,8 +135,7 @@ class _WithDose(MetaGP):
         """
         heights = np.exp(2 * (prior["shared_shapes"][1:] + prior["log_noise_share"]))
         at_ends = _decays(Z[:, -1]) ** 2 @ heights
-        even = super().noise(prior | {"volatility": np.zeros(Z.shape[1])}, Z, arm)
-        return even + at_ends + prior.get("lost_intercepts", 0)
+        return super().noise(prior, Z, arm) + at_ends + prior.get("lost_intercepts", 0)
 
     def _adapt(self, prior: Prior, inducing: Array | None) -> Posterior:
         """A cluster that has no inducing row loses its intercept, which must then count as noise.
