@@ -14,7 +14,7 @@ import numpy as np
 
 from estimator import Array
 from intervals import satterthwaite, t_estimate
-from metaite_lab.regression import Trial, holm, regression
+from metaite_lab.regression import Trial, regression
 from metaite_lab.tables import markdown
 
 
@@ -130,15 +130,6 @@ def findings(design: Design, runs: int, peers: bool) -> list[str]:
     return [f"{false:.3f}, {true:.2f}" for false, true in zip(*rates, strict=True)]
 
 
-def any_false_finding(design: Design, runs: int) -> float:
-    """How often some arm differs from the control after Holm's correction, when none does."""
-    k = design.arm.max() + 1
-    rng = np.random.default_rng(1)
-    trials = (simulate(design, np.full(k, design.risk), rng)[1] for _ in range(runs))
-    least = [holm([one.difference(T0=0, T1=j).p for j in range(1, k)]).min() for one in trials]
-    return float(np.mean(np.array(least) < 0.05))
-
-
 def winners(design: Design, runs: int) -> list[str]:
     """How often the winner's shrunken interval holds its truth, and (its plain one)."""
     k = design.arm.max() + 1
@@ -162,9 +153,8 @@ def trials(runs: int) -> None:
     rows += [[name, *findings(design, runs, peers=True)] for name, design in FIVE.items()]
     rows += [[name, *findings(design, runs, False), "", "", ""] for name, design in OTHERS.items()]
     print(markdown(rows), end="\n\n", flush=True)
-    rows = [["winner held: shrunken (plain)", "equal", "close", "far apart", "a standout", "Holm"]]
+    rows = [["winner held: shrunken (plain)", "all equal", "close", "far apart", "one standout"]]
     for name, design in (FIVE | OTHERS).items():
         if design.arm.max() > 1:  # two arms get no ranking
-            false = any_false_finding(design, runs // 4)
-            rows.append([name, *winners(design, runs // 4), f"{false:.3f}"])
+            rows.append([name, *winners(design, runs // 4)])
     print(markdown(rows))

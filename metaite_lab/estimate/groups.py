@@ -45,14 +45,15 @@ def exploratory_splits(sample: Sample, effect: Array, target: Array) -> dict[str
     for j, x in enumerate(sample.X[target].T):
         if np.ptp(x):
             middle = min(np.quantile(x, 0.5, method="lower"), x[x < x.max()].max())
+            middle += 0.0  # so that it never prints as -0
             upper = x > middle
+            # The sum of squares between the halves, negated so that the largest is sorted first.
             ranked.append((-(effect[upper].sum() ** 2) / upper.var(), j, middle))
     splits: dict[str, Array] = {}
     for _, j, middle in sorted(ranked):
         name, source, x = sample.columns[j], sample.sources[j], sample.X[:, j]
-        if (
-            len(splits) < 3 and source not in splits
-        ):  # a category's best one-hot column stands for it
+        # Of a category's one-hot columns, the best one stands for them all.
+        if len(splits) < 3 and source not in splits:
             halves = [f"{middle:g} or less", f"over {middle:g}"]
             if name != source:
                 label = name.removeprefix(source).removeprefix(" = ").removeprefix(" is ")

@@ -25,6 +25,7 @@ def report(findings: Findings, rows: dict[str, Array]) -> str:
 
 
 def say(text: str, indent: int = 3) -> str:
+    """The text as an indented paragraph."""
     return textwrap.indent(textwrap.fill(text, 100 - indent, break_on_hyphens=False), " " * indent)
 
 
@@ -49,8 +50,9 @@ def _shown(findings: Findings, f: Finding, interval: bool = True) -> str:
     """A value and its interval, with enough decimals to tell the ends of an average apart."""
     if math.isnan(f.value):
         return "too few rows" if f.group else ""
-    widths = [a.high - a.low for a in findings.all(findings.quoted) if a.high - a.low > 1e-9]
-    width = min(widths, default=abs(f.value) / 10 or 1)
+    judged = [a for a in findings.all(findings.quoted) if a.judged]
+    width = min((max(a.high - a.low, abs(a.value) / 1000) for a in judged), default=f.value / 10)
+    width = abs(width) or 1
     decimals = 2 if f.figure is Kind.RATIO else max(0, -math.floor(math.log10(width / 25)))
     value, low, high = (f"{round(x, decimals) + 0.0:,.{decimals}f}" for x in f[3:6])  # never -0.0
     if not interval:
@@ -167,7 +169,9 @@ def _varies(findings: Findings) -> Iterator[str]:
             continue
         yield say(f"{name}: {said}")
         headings = {f.among: f"By {f.among}: {_difference(findings, f)}." for f in differences}
-        for column, heading in (headings or {"": "Most by (exploratory):"}).items():
+        for column, heading in (
+            headings or {"": "It differs most between these groups (exploratory):"}
+        ).items():
             if groups := findings.groups(arm, column):
                 yield say(heading)
                 yield _table([[f"  {f.where}", _shown(findings, f)] for f in groups])
@@ -251,8 +255,8 @@ def _methods(findings: Findings) -> str:
     if findings.trial:
         method = (
             "least squares, with Satterthwaite intervals from "
-            f"{len(findings.trial.group):,} independent units, separate error variances for arms "
-            "with over 4 residual degrees of freedom, and empirical Bayes shrinkage of the means"
+            f"{len(findings.trial.group):,} independent units, and an error variance that is pooled "
+            "over the arms with at most 4 residual degrees of freedom and separate for the others"
         )
     elif findings.found:
         method = (
@@ -263,4 +267,5 @@ def _methods(findings: Findings) -> str:
         )
     adjusted = f", adjusted for {listed(terms)}," * bool(terms)
     several = "; p-values were adjusted by Holm's method" * (len(sample.arms) > 2)
+    several += ", and the means were shrunk by empirical Bayes" * findings.ranked
     return f"Methods: Effects on {sample.outcome}{adjusted} were estimated by {method}{several}."

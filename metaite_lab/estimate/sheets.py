@@ -41,7 +41,7 @@ def _is_ours(path: Path) -> bool:
 
 
 def write(out: Path, findings: Findings, columns: dict[str, Array]) -> None:
-    """No file is renamed into its place until all three are written."""
+    """Write under scratch names, and rename no file into its place until all three are whole."""
     rows = findings.sample.rows
     header = ["figure", "arm", "among", "value", "low", "high", "p"]
     lines = [(f.figure.value, f.arm, f.where, *f[3:7]) for f in findings.table]
