@@ -1,5 +1,7 @@
 """Trials with small arms, against statsmodels, scipy and published analyses."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,6 +34,13 @@ def test_students_sleep_data_give_the_paired_t_test():
         found = regression(**data, **design).difference(T0=1, T1=2)
         assert (found.value, found.p) == approx((1.58, paired.pvalue), rel=1e-4)
         assert interval(found) == approx(paired.confidence_interval(), rel=1e-4)
+
+
+def test_the_manuals_example_gives_the_figures_that_it_quotes(root):
+    page = (root / "docs/your-own-file.md").read_text(encoding="utf-8")
+    code, names = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], {}
+    exec(code, names)
+    assert "# {0:.2f}, from {2:.2f} to {3:.2f}, with p = {4:.3f}".format(*names["gain"]) in code
 
 
 def test_arms_of_six_rows_give_welchs_test(rng):

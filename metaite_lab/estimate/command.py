@@ -47,6 +47,8 @@ def estimate(file: Path, out: Path, model: str, seed: int, minimize: bool, **rea
     elif len(sample.columns) > WIDE and isinstance(estimator, MetaGP):
         print(f"Over {WIDE} columns take minutes, even with the shorter learning used here.\n")
         estimator = _light(estimator)
+    elif len(sample.arms) <= MANY_ARMS:
+        print(f"Fitting {name}, and checking it on rows that it did not see.\n")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         findings, rows = _analyse(estimator, sample, not minimize)

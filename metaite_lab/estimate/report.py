@@ -255,8 +255,8 @@ def _methods(findings: Findings) -> str:
     if findings.trial:
         method = (
             "least squares, with Satterthwaite intervals from "
-            f"{len(findings.trial.group):,} independent units, and an error variance that is pooled "
-            "over the arms with at most 4 residual degrees of freedom and separate for the others"
+            f"{len(findings.trial.group):,} independent units, and an error variance that is "
+            "pooled over arms with at most 4 residual degrees of freedom, and separate for the rest"
         )
     elif findings.found:
         method = (
