@@ -4,7 +4,6 @@
     python benchmarks/parts.py metagp DIR [--everywhere]
 
 DIR keeps each fit as it ends. A part is tried on a few problems, or with --everywhere on all.
-The fits of the whole model are those of peers.py, and are made here if DIR lacks them.
 """
 
 import argparse
@@ -66,12 +65,12 @@ METAITE_PARTS: Parts = {
     "ranks and ramps": (MetaITE(ramps=False), THREE),
     "sparsity": (MetaITE(sparsity=0.0), THREE),
     "the relative loss": (MetaITE(relative_loss=False), THREE),
-    "Polyak averaging": (MetaITE(average=0.0), THREE),
-    "the small initialisation": (MetaITE(first_scale=1.0), THREE),
+    "averaged weights": (MetaITE(average=0.0), THREE),
+    "the small start": (MetaITE(first_scale=1.0), THREE),
 }
 METAGP_PARTS: Parts = {
     "the sparse line": (NoSparseLine(), ["harmed", "standout"]),
-    "the shared relevance of effects": (Fixed(ending="own_relevance"), ["slight", "many"]),
+    "the shared relevance of effects": (Fixed(ending="own_relevance"), ["slight"]),
     "the RBF kernel": (Fixed(ending="heights", off=0), ["unlike"]),
     "ramps": (Fixed(ending="kinds", off=1), ["steps"]),
     "the curve in the score": (Fixed(ending="heights", off=2), ["ihdp30"]),
@@ -82,19 +81,16 @@ METAGP_PARTS: Parts = {
 
 
 def table(name: str, whole: Model, parts: Parts, out: str, everywhere: bool) -> str:
-    def run(study: str, models: dict[str, Model], pairs: list[tuple[str, str]]) -> list[runner.Row]:
-        fits = [(*pair, repeat) for repeat in range(3) for pair in pairs]
-        return runner.run(runner.Study(study, PROBLEMS, models, fits, measure), out)
-
-    label = type(whole).__name__
+    models = {"nothing": whole} | {part: model for part, (model, _) in parts.items()}
     pairs = [(p, part) for part in parts for p in (PROBLEMS if everywhere else parts[part][1])]
-    controls = run("peers", {label: whole}, [(problem, label) for problem in dict(pairs)])
-    results = Results(controls + run(name, {part: parts[part][0] for part in parts}, pairs))
+    controls = [(problem, "nothing") for problem in dict(pairs)]
+    fits = [(*pair, repeat) for repeat in range(3) for pair in controls + pairs]
+    results = Results(runner.run(runner.Study(name, PROBLEMS, models, fits, measure), out))
     rows = [["without", "problem", "error", "worse in", "coverage without, and with"]]
     for problem, part in pairs:
-        without, within = (results.values(problem, model, "miss") for model in (part, label))
+        without, within = (results.values(problem, model, "miss") for model in (part, "nothing"))
         logs = np.log(without) - np.log(within)
-        covered = (results.values(problem, model, "covered") for model in (part, label))
+        covered = (results.values(problem, model, "covered") for model in (part, "nothing"))
         coverage = ", ".join(f"{np.mean(shares):.2f}" for shares in covered if shares)
         error = f"{np.exp(logs.mean()):.2f}"
         rows.append([part, problem, error, f"{np.sum(logs > 0)} of 3", coverage])

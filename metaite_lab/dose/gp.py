@@ -272,5 +272,6 @@ class DoseGP(DoseEstimator):
                 v = np.einsum("tmn,tn->mn", across, factors)
                 mean[c], learnt[c] = v @ post.weights, np.sum((v @ post.root) ** 2, axis=1)
             members.append((mean, np.maximum(before - learnt, 0)))
-        half = half_width(members, alpha) * self._y_spread
+        # Members disagree on how sharply a curve may bend, so we take the least sure of them.
+        half = half_width(members, alpha, pool=np.max) * self._y_spread
         return half.T.reshape(len(groups), len(contrast), -1)
