@@ -188,8 +188,7 @@ def variety(ax: Any, gains: Any, arm: int, levels: Array, found: Mapping[str, Ar
     level = gains.X_test[:, 0]
     ax.plot(level, gains.truth[:, arm] - level, "kx", label="held out")
     lines(ax, levels, found, f"Variety {arm}", "the field's level", "yield minus level")
-    ax.margins(y=0.45)
-    ax.legend(fontsize=8, ncols=2, loc="upper left")  # framed, as in `patients`
+    ax.legend(fontsize=8, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.3))  # below
     return ax
 
 

@@ -61,7 +61,7 @@ def name_rows(ax: Any, names: Sequence[str]) -> Any:
 
 
 def errors(ax: Any, found: Mapping[str, Sequence[float]], title: str, metric: str) -> Any:
-    """Each method's mean error ± one standard error. One with fewer results says so."""
+    """Each method's mean error ± one standard error. A label says if some fits are missing."""
     for row, (name, values) in enumerate(found.items()):
         if values:
             ax.errorbar(np.mean(values), row, xerr=standard_error(values), **method_look(name))

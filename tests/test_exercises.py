@@ -30,6 +30,9 @@ MISTAKES = [
     ("split_arm", "rng.permutation(rows)", "rows"),
     ("split_arm", "len(rows) // 2", "5"),
     ("my_mmd2", "2 * k(a, b)", "k(a, b)"),
+    ("shrunken_mean", "within / len(y)", "within"),
+    ("shrunken_mean", "between / (", "within / len(y) / ("),
+    ("shrunken_mean", "prior_mean + weight * (y.mean() - prior_mean)", "weight * y.mean()"),
     ("posterior_mean", "noise * np.eye", "noise**2 * np.eye"),
     ("posterior_variance", "before - k", "before + noise - k"),
     ("posterior_variance", "before - k", "1 - k"),
@@ -47,6 +50,8 @@ MISTAKES = [
     ("calibration_slope", " - predicted.mean()", ""),
     ("worst_bias", "np.sqrt(np.mean(weights**2))", "np.std(weights)"),
     ("worst_bias", "1 - c_d", "1 - c_y"),
+    ("winners_curse", "truths[trials, winners]", "truths.max(axis=1)"),
+    ("winners_curse", "estimates.argmax", "truths.argmax"),
     ("which_head", "np.floor(s * ranges)", "np.floor(s) * ranges"),
     ("best_pair", "max(axis=1)", "mean(axis=1)"),
     ("best_pair", "curves.max(axis=1)", "curves[:2].max(axis=1)"),
@@ -158,9 +163,9 @@ def test_a_first_order_answer_is_told_that_only_its_slope_is_wrong():
     [
         ("5.0002", "should be 5, but is 5.0002."),
         ("[5]", "should be 5, but is [5], of shape (1,) in place of ()."),
-        ("'5'", "but is '5', which is no number"),
-        ("{0: 5}", "but is {0: 5}, which is no number"),
-        ("[np.ones(2), np.ones(1)]", "but is [[1, 1], [1]], which is no number, or array with"),
+        ("'5'", "but is '5', which is not a number"),
+        ("{0: 5}", "but is {0: 5}, which is not a number"),
+        ("[np.ones(2), np.ones(1)]", "but is [[1, 1], [1]], which is not a number or a rect"),
         ("np.sqrt(-1.0)", "but is nan."),
         ("c", "It raised NameError"),
         ("...", "Not done yet"),
@@ -190,7 +195,7 @@ def test_an_error_is_shown_with_the_answers_own_line():
             self.first = y[len(y)]
 
     message = check(maml_loss).message
-    assert "in your line: adapted = float(" in message and "grad is following" in message
+    assert "in your line: adapted = float(" in message and "grad is tracing" in message
     assert "in your line: self.first = y[len(y)]" in check(TLearner).message
 
 

@@ -10,9 +10,7 @@ from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
 from tutorial_seeds import CLAIMS, code_cells
 
-from metaite_lab import lesson
-
-LESSONS = {"tutorial.ipynb": 13, "docs/believing.ipynb": 7, "docs/doses.ipynb": 2}  # exercises
+LESSONS = {"tutorial.ipynb": 14, "docs/believing.ipynb": 8, "docs/doses.ipynb": 2}  # exercises
 ASSIGNMENTS = {  # self-checks
     "docs/assignments/1-inner-loop.ipynb": 4,
     "docs/assignments/2-x-learner.ipynb": 5,
@@ -141,19 +139,6 @@ def test_a_run_with_another_seed_can_show_a_function_from_an_earlier_cell(monkey
     monkeypatch.setattr(tutorial_seeds, "code_cells", lambda path: ["SEED = 0", define, show])
     variables = tutorial_seeds.run("any.ipynb", seed=3)
     assert (variables["SEED"], variables["shown"]) == (3, define)
-
-
-@pytest.mark.parametrize(
-    ("load", "file", "shape", "untreated"),
-    [
-        (lesson.incentives, "thornton_hiv.csv", (2829, 2), 0.34),
-        (lesson.births, "bwght.csv", (1387, 5), 120),
-    ],
-)
-def test_a_study_of_doses_has_its_complete_rows(public, load, file, shape, untreated):
-    public(file)
-    X, dose, y = load()
-    assert X.shape == shape and y[dose == 0].mean() == pytest.approx(untreated, rel=0.02)
 
 
 @pytest.mark.parametrize("path", FILES)

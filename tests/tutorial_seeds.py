@@ -27,7 +27,7 @@ TUTORIAL = {
     "2: the difference of means has the wrong sign": "naive < 0",
     "2: both cures work": "abs(adjusted - 1) < 0.2 and abs(randomised - 1) < 0.5",
     "3: KNN fails beyond the rows": "m(outside, 'KNN') > 2 * m(inside, 'KNN')",
-    "6: where the curves part, the start lies between them": (
+    "6: where the curves part, the initialisation lies between them": (
         "0.1 < (before - usual(grid))[tau.argmax()] / tau.max() < 0.9"
     ),
     "6: MAML wins after one step": "m(inside, 'MAML, 1 step') < m(inside, 'control, 1 step')",
@@ -49,18 +49,27 @@ TUTORIAL = {
     "8: the extra terms change little": (
         "abs(m(terms, 'all three terms') / m(terms, 'query loss alone') - 1) < 0.2"
     ),
-    "9: raw News overflows": "np.isnan(loss(raw, arms_of(news)[0]))",
-    "9: MAML beats the level": "m(on_oats, 'MAML, steps: 1') < 0",
-    "9: and the control's first step": (
-        "m(on_oats, 'MAML, steps: 1') < m(on_oats, 'control, steps: 1')"
+    "8: Reptile usually gets most of MAML's gain": (
+        "by_reptile < (after[10]['MAML'][0] + after[10]['control'][0]) / 2"
     ),
-    "9: one step usually beats the control at its best": (
-        "m(on_oats, 'MAML, steps: 1') < min(m(on_oats, n) for n in on_oats if 'control' in n)"
+    "8: with_arm adapts a copy": "by_class < after[10]['control'][0] and len(fitted.arms_) == 31",
+    "9: raw News overflows": "np.isnan(loss(raw, news_arms[0]))",
+    "9: the order on News usually depends on the seed": (
+        "len({tuple(sorted(errors, key=errors.get)) for errors in on_news.values()}) > 1"
     ),
-    "9: the mixed model is usually as good": (
-        "m(on_oats, 'mixed model') < m(on_oats, 'MAML, steps: 1') + 1"
+    "9: shrinking usually improves on the plain mean": (
+        "m(on_oats, 'shrunken mean') < m(on_oats, 'plain mean')"
     ),
-    "9: ten steps are too many": "m(on_oats, 'MAML, steps: 10') > m(on_oats, 'MAML, steps: 3')",
+    "9: MAML beats the level, and the control's first step": (
+        "m(networks, 'MAML, steps: 1') < min(0, m(networks, 'control, steps: 1'))"
+    ),
+    "9: it usually beats the control at its best": (
+        "min(networks, key=lambda n: m(networks, n)) == 'MAML, steps: 1'"
+    ),
+    "9: the shrunken mean and the mixed model are usually as good": (
+        "max(m(on_oats, 'shrunken mean'), m(on_oats, 'mixed model'))"
+        " < m(on_oats, 'MAML, steps: 1') + 1"
+    ),
     "10: short steps are hardly better than no effect, whatever the tasks": (
         "all(m(pehes, n) > 0.85 * m(pehes, 'ZeroEffect') for n in pehes if 'short' in n)"
     ),
@@ -79,7 +88,7 @@ TUTORIAL = {
     ),
 }
 BELIEVING = {
-    "1: only the coin is unbiased": "abs(m(naive, 'coin') - 1) < 0.1 and m(naive, 'doctor') < 0",
+    "1: only the trial is unbiased": "abs(m(naive, 'coin') - 1) < 0.1 and m(naive, 'doctor') < 0",
     "2: a mediator hides an effect": "abs(with_mediator) < 0.1",
     "2: a collider invents one": "with_collider > 1",
     "3: the propensity balances": "abs(gap_alike) < 0.1 * gap_all",
@@ -92,22 +101,32 @@ BELIEVING = {
     "7: there is little to gain": "gains['KNN'].value < gains['OLS2'].value < 0.1",
     "8: rows do not move the robustness value": "abs(big.value - robust.value) < 0.07",
     "8: the interval gives way first": "big.for_interval < big.value",
-    "8: severity is about that strong": "abs(robust.strength - robust.value) < 0.1",
-    "9: overlap is one-sided": "nsw.unsupported() > 0.5 > 5 * nsw.unsupported(among='treated')",
-    "9: the lottery is covered": "trained.low < 1794 < trained.high",
-    "9: one year stands in for the other": (
+    "8: a confounder like severity would be enough": "robust.strength > robust.value",
+    "9: blocks narrow the interval, and leave the estimate": (
+        "contrasts['with blocks'].se < 0.6 * contrasts['without blocks'].se"
+        " and np.isclose(contrasts['with blocks'].value, contrasts['without blocks'].value)"
+    ),
+    "9: shrinking removes most of the winner's curse": (
+        "m(errors, 'adjusted mean') > 1.5 > 2 * abs(m(errors, 'shrunken mean'))"
+    ),
+    "9: and mends its interval": (
+        "m(covered, 'adjusted mean') < 0.88 < m(covered, 'shrunken mean')"
+    ),
+    "10: overlap is one-sided": "nsw.unsupported() > 0.5 > 5 * nsw.unsupported(among='treated')",
+    "10: the experiment is covered": "trained.low < 1794 < trained.high",
+    "10: one year stands in for the other": (
         "abs(answers['same, without re74'].value - trained.value) < trained.se"
     ),
-    "9: both years outweigh the effect": (
+    "10: both years outweigh the effect": (
         "answers['same, without re74 and re75'].high < 0"
         " and answers['same, without re74 and re75'].value < -trained.value"
     ),
-    "9: overlap alone gives a wide interval": "answers['on those with overlap'].se > trained.se",
-    "9: past earnings would be strong enough": (
+    "10: overlap alone gives a wide interval": "answers['on those with overlap'].se > trained.se",
+    "10: past earnings would be strong enough": (
         "strongest[:2] == 're' and fragile.strength > fragile.value"
     ),
-    "9: the placebo fails": "placebo.high < 0",
-    "9: the other checks counsel doubt": "slope.low < 0 and fragile.value < 0.05",
+    "10: the placebo fails": "placebo.high < 0",
+    "10: the other checks counsel doubt": "slope.low < 0 and fragile.value < 0.05",
 }
 DOSES = {
     "2: a plain dose works with one covariate": "plain_few < 0.3 * flat",

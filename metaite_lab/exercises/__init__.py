@@ -8,7 +8,7 @@ from metaite_lab.exercises.checker import Verdict, judge
 
 
 def check(answer: Callable[..., Any]) -> Verdict:
-    """Try the function or class that an exercise asked for. It is known by its name."""
+    """Try the function or class that an exercise asked for. Its name says which exercise."""
     name = getattr(answer, "__name__", None)
     if name is None:
         return Verdict(False, "Give check the function itself: check(pehe), not check(pehe(a, b)).")

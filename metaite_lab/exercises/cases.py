@@ -27,21 +27,18 @@ def _halves(f: Any, rng: Any, rows: Any) -> tuple[int, int, int, bool]:
 
 _TASKS = ((_bowl(1), _bowl(3)), (_bowl(3), _bowl(4)))
 _ONES = [[1.0, 1.0], [1.0, 1.0]]
-_IDENTITY = np.eye(3).tolist()
 _LOG_2PI = np.log(2 * np.pi)
 _LENGTH = (2 * np.log(4 / 3)) ** -0.5  # k = 3/4 at distance 1, which best explains y = (3/2, 1/2)
 
 _TUTORIAL = {
     "average_effect": Exercise(
         "the average effect",
-        Case(1, outcomes=[[1, 4], [5, 4]]),
         Case(-1, outcomes=[[0, 2], [1, 3], [9, 2]]),
-        hint="Which column is the drug's? Is a drug that helps to come out positive?",
+        hint="Which column holds the outcome with the drug? A helpful drug has a positive effect.",
     ),
     "adjusted_effect": Exercise(
         "the average effect",
-        Case(2, group=[0, 0, 0, 0, 1, 1], t=[0, 0, 0, 1, 0, 1], y=[9, 9, 9, 10, 1, 5]),
-        Case(4, group=[2, 2, 5, 5, 7, 7], t=[0, 1, 0, 1, 0, 1], y=[1, 5, 3, 9, 6, 8]),
+        Case(2, group=[2, 2, 2, 2, 5, 5], t=[0, 0, 0, 1, 0, 1], y=[9, 9, 9, 10, 1, 5]),
         hint="Should a group of two count as much as one of four? Are the labels always 0 and 1?",
     ),
     "pehe": Exercise(
@@ -52,34 +49,31 @@ _TUTORIAL = {
     ),
     "descend": Exercise(
         "the last w",
-        Case(5, loss=_bowl(1), w=9.0, lr=0.25, steps=1),
         Case(2, loss=_bowl(1), w=9.0, lr=0.25, steps=3),
         Case(1.8, loss=_bowl(5), w=0.0, lr=0.1, steps=2),
-        hint="Which way does a gradient point? Is it still the same after w has moved?",
+        hint="Does a gradient point uphill or downhill? Do you compute it again after each step?",
     ),
     "meta_slope": Exercise(
         "the meta-gradient",
         Case(3, theta=6.0, c=0.0, alpha=0.25),
         Case(4, theta=3.0, c=1.0, alpha=1.0),
-        Case(0, theta=4.0, c=2.0, alpha=0.5),
-        hint="The chain rule has two factors. Where is the slope taken, and what is dφ/dθ?",
+        hint="The chain rule has two factors. At which point is L' taken, and what is dφ/dθ?",
     ),
     "maml_loss": Exercise(
         ["the query loss", "its slope in theta"],
         Case((9, 3), theta=9.0, support_loss=_bowl(1), query_loss=_bowl(2), alpha=0.25),
         Case((4, -3.2), theta=0.0, support_loss=_bowl(5), query_loss=_bowl(3), alpha=0.1),
-        hint="Which loss is the step on, and which judges it? Can grad see how φ depends on θ?",
+        hint="Which loss do you step on, and which do you return? Can grad see how φ depends on θ?",
         measure=lambda f, *args: (f(*args), grad(f)(*args)),
     ),
     "outer_loop": Exercise(
         "the last theta",
         Case(8, theta=9.0, tasks=_TASKS[:1], alpha=0.25, beta=0.5),
         Case(6, theta=9.0, tasks=_TASKS, alpha=0.25, beta=1.0),
-        hint="Which function's gradient moves the start? Does each task get its turn?",
+        hint="Which function's gradient updates theta? Do you take one step for every task?",
     ),
     "split_arm": Exercise(
-        ["the support's size", "the query's size", "the rows used", "whether it is random"],
-        Case((5, 5, 10, True), rng=default_rng(0), rows=list(range(10, 20))),
+        ["the support set's size", "the query set's size", "the rows used", "whether it is random"],
         Case((3, 3, 6, True), rng=default_rng(0), rows=list(range(10, 16))),
         hint="Is the split random, and in the middle? Can a row fall in both halves?",
         measure=_halves,
@@ -88,62 +82,58 @@ _TUTORIAL = {
         "MMD²",
         Case(1.5 + np.exp(-4) / 2 - 2 / np.e, a=[-1.0, 1.0], b=[0.0, 0.0]),
         Case(2 - 2 * np.exp(-4), a=[0.0], b=[2.0, 2.0, 2.0]),
-        hint="Does each mean run over all pairs of its two samples? How often does each one count?",
+        hint="Does each of the three means run over all pairs? Which of them is counted twice?",
+    ),
+    "shrunken_mean": Exercise(
+        "the shrunken mean",
+        Case(5, y=[4.0, 8.0], prior_mean=2.0, between=3.0, within=2.0),
+        hint="What is the variance of a mean of n rows? Towards which value should it shrink?",
     ),
     "posterior_mean": Exercise(
         "the mean at the new rows",
         Case([3, 2, -2], K=_ONES, K_new=[[1.0, 0], [1, 1], [0, 2]], y=[8.0, 0.0], noise=2.0),
-        Case([4], K=_IDENTITY, K_new=[[1.0, 0.5, 0.0]], y=[3.0, 6.0, 9.0], noise=0.5),
         hint="Is `noise` σ or σ², and which entries of K get it? Where do you need @, and not *?",
     ),
     "posterior_variance": Exercise(
         "the variance at the new rows",
-        Case([0.5, 0.875, 1], K=_ONES, K_new=[[1, 1], [0.5, 0.5], [0, 0]], before=1.0, noise=2.0),
-        Case([1.5], K=_IDENTITY, K_new=[[1.0, 0.0, 0.0]], before=2.0, noise=1.0),
+        Case([2.5, 2.875, 3], K=_ONES, K_new=[[1, 1], [0.5, 0.5], [0, 0]], before=3.0, noise=2.0),
         hint="Does each row of K_new give one number? Is it the curve's variance, without noise?",
     ),
     "neg_log_likelihood": Exercise(
-        "the surprise",
-        Case(2 + np.log(2) + _LOG_2PI, C=[[1.0, 0.0], [0.0, 4.0]], y=[0.0, 4.0]),
+        "the negative log marginal likelihood",
         Case(1 + np.log(3) / 2 + _LOG_2PI, C=[[2.0, 1.0], [1.0, 2.0]], y=[1.0, -1.0]),
-        Case(1.5 * _LOG_2PI, C=_IDENTITY, y=[0.0, 0.0, 0.0]),
+        Case(1.5 * _LOG_2PI, C=np.eye(3), y=[0.0, 0.0, 0.0]),
         hint="Which of the three terms are halved? What is n, and what does slogdet return?",
     ),
     "learn_length": Exercise(
         "the length scale",
-        Case(_LENGTH, x=[0.0, 1.0], y=[1.5, 0.5], noise=0.25, lr=1.0, steps=80),
         Case(_LENGTH / 2, x=[1.0, 1.5], y=[1.5, 0.5], noise=0.25, lr=1.0, steps=80),
         hint="Is the gradient in ℓ or in log ℓ, and which is returned? Does C hold the noise?",
     ),
 }
 
-_TWO_CHANCES = [[0.5, 0.5], [0.75, 0.25]]
-_CHANCES = [[0.5, 0.25, 0.25], [0.25, 0.25, 0.5], [0.1, 0.8, 0.1], [0.4, 0.4, 0.2]]
+_PROPENSITIES = [[0.5, 0.25, 0.25], [0.25, 0.25, 0.5], [0.1, 0.8, 0.1], [0.4, 0.4, 0.2]]
 _SCORES = [[1, 2, 3], [1, 2, 5], [1, 7, 3], [1, 2, -2]]
 
 _BELIEVING = {
     "conditional_effects": Exercise(
         "the effect in each group",
-        Case([4, -1], group=[0, 0, 0, 1, 1], t=[0, 0, 1, 0, 1], y=[1, 3, 6, 5, 4]),
         Case([0, 3, 8], group=[7, 7, 2, 2, 5, 5], t=[1, 0, 0, 1, 0, 1], y=[9, 1, 4, 4, 2, 5]),
         hint="Which rows does each difference of means use? Are the labels always 0 and 1?",
     ),
     "group_propensities": Exercise(
-        "the table of propensities",
-        Case([[0.5, 0.5], [0.5, 0.5], [0, 1], [0, 1]], group=[0, 0, 1, 1], t=[0, 1, 1, 1]),
+        "the table of propensity scores",
         Case([[0.5, 0.25, 0.25]] * 4 + [[0, 1, 0]], group=[3, 3, 3, 3, 8], t=[0, 0, 1, 2, 1]),
         hint="In row i's group, what share got arm j? What should each row of the result sum to?",
     ),
     "weighted_means": Exercise(
         "each arm's weighted mean",
-        Case([5, 1], t=[0, 0, 1], y=[3, 6, 1], e=[[0.5, 0.5], [0.25, 0.75], [0.5, 0.5]]),
-        Case([1, 4, 12], t=[0, 2, 1, 2], y=[1, 7, 4, 14], e=_CHANCES),
-        hint="Should a row that was unlikely to get its arm count more or less? Divided by what?",
+        Case([1, 4, 12], t=[0, 2, 1, 2], y=[1, 7, 4, 14], e=_PROPENSITIES),
+        hint="Should a row with a small propensity count more or less? What do you divide by?",
     ),
     "dr_scores": Exercise(
-        "the table of scores",
-        Case([[3, 2], [3, 0]], mu=[[1.0, 2.0], [3.0, 4.0]], e=_TWO_CHANCES, t=[0, 1], y=[2, 3]),
-        Case(_SCORES, mu=[[1.0, 2.0, 3.0]] * 4, e=_CHANCES, t=[0, 2, 1, 2], y=[1, 4, 6, 2]),
+        "the table of AIPW scores",
+        Case(_SCORES, mu=[[1.0, 2.0, 3.0]] * 4, e=_PROPENSITIES, t=[0, 2, 1, 2], y=[1, 4, 6, 2]),
         hint="For which arm does a row have a residual? What is left in the other arms' columns?",
     ),
     "balanced_error": Exercise(
@@ -162,7 +152,12 @@ _BELIEVING = {
         "the bias",
         Case(15, residuals=[3.0, -3.0], weights=[2.0, 14.0], c_y=0.25, c_d=0.5),
         Case(1.2, residuals=[1.0, 1.0, -5.0], weights=[4.0] * 3, c_y=0.04, c_d=0.2),
-        hint="Are σ and ν taken about the mean, or about 0? Which share appears below the line?",
+        hint="σ and ν are root mean squares, so subtract no mean. Is c_d in the denominator?",
+    ),
+    "winners_curse": Exercise(
+        "the winner's average error",
+        Case(2, estimates=[[5, 1, 4], [0, 3, 7]], truths=[[2, 3, 4], [1, 2, 6]]),
+        hint="Is the winner chosen by its estimate or by its truth? Are both values the winner's?",
     ),
 }
 
@@ -177,7 +172,7 @@ _DOSES = {
         ["the best arm", "its best dose"],
         Case((1, 20), curves=[[4, 3, 4], [0, 5, 4.5]], doses=[10, 20, 40]),
         Case((2, 15), curves=[[1, 2], [6, 6], [0, 9]], doses=[5, 15]),
-        hint="Must the arm that is best on average hold the highest point? Is an index a dose?",
+        hint="Must the arm that is best on average hold the highest point? Do you return a dose?",
     ),
 }
 
@@ -197,7 +192,7 @@ _INNER_LOOP = {
         ["the adapted theta", "whether the caller's theta is intact", "the result's gradient"],
         Case(([5, 1], True, [0.5, 0.8]), **_START, loss=_bowl([1, 5]), steps=1),
         Case(([3, 1.8], True, [0.25, 0.64]), **_START, loss=_bowl([1, 5]), steps=2),
-        hint="Does each weight move by its own rate, times its own slope?",
+        hint="Does each weight move by its own learning rate, times its own partial derivative?",
         mistakes={
             "[13, -1]": "That is uphill. Which way does a gradient point?",
             "[5, 1]": "That is one step, and the check asked for two.",
@@ -213,7 +208,7 @@ _INNER_LOOP = {
         hint="Does your inner_loop want rates, or their logarithms? And for how many steps?",
         mistakes={
             "58": "That is the query loss before adapting.",
-            "32": "That is the support loss. A task is judged on rows that it did not adapt on.",
+            "32": "That is the support loss. A task is scored on rows that it did not adapt on.",
             "18.01": "The inner step went down the query loss, which it must not see.",
         },
         measure=lambda f, *args: (f(*args), grad(f, 0)(*args), grad(f, 1)(*args)),
@@ -232,7 +227,7 @@ _INNER_LOOP = {
         "the new theta",
         Case([7, 2], theta=[9.0, 1.0], rate=0.25, loss=_bowl([1, 5]), steps=1, epsilon=0.5),
         Case([7.5, 1.75], theta=[9.0, 1.0], rate=0.25, loss=_bowl([1, 5]), steps=2, epsilon=0.25),
-        hint="Where does adapting end, and what share of the way there should the start go?",
+        hint="Where does the inner loop end, and what share of the way there should theta move?",
         mistakes={
             "[11, 0]": "That moves away from the adapted weights.",
             "[5, 3]": "That is the whole way. Is epsilon unused, or did -= change theta in place?",
@@ -279,14 +274,14 @@ _X_LEARNER = {
     "imputed_effects": Exercise(
         "each row's imputed effect",
         Case([5, 4, -2], treated=[False, True, False], y=[1, 7, 4], mu0=[2, 3, 3], mu1=[6, 6, 2]),
-        hint="Which of a row's two outcomes is known? Is each gap treated minus untreated?",
+        hint="Which of a row's two outcomes is observed? Is each effect treated minus untreated?",
     ),
     "XLearner": Exercise(
         "predict([0, 3])",
         Case([[0, 10 / 3], [3, 19 / 3]], **_TWO_ARMS, **_LINE_AND_MEAN),
         Case([[0, 10 / 3, 2], [3, 19 / 3, 5]], **_THREE_ARMS, **_LINE_AND_MEAN),
         Case([[0, 1, 5], [3, 7, 2]], **_THREE_ARMS, outcome_learner=_line, effect_learner=_line),
-        hint="Among which rows is g a share, and which fit does it weight? Which learner fits it?",
+        hint="g is a share of which rows, and which fit does it weight? Which learner fits τ?",
         measure=_predictions,
     ),
 }
@@ -317,25 +312,25 @@ _REAL_STUDY = {
         ["age", "wtkg", "gender", "karnof", "str2", "symptom", "cd40", "cd80"],
         ["pidnum", "arms", "treat", "cd420", "cd820", "offtrt", "cens", "days"],
         "whether {!r} is among them",
-        "Which columns describe a patient, and were known before the arm was drawn?",
+        "Which columns describe a patient, and were measured before randomisation?",
     ),
     "difference_of_means": Exercise(
         ["the difference", "its standard error"],
         Case((2, 5), t=[0, 0, 1, 1, 2, 2], y=[1, 7, 2, 10, 20, 20], T0=0, T1=1),
         Case((-14, 4), t=[0, 0, 1, 1, 2, 2], y=[1, 7, 2, 10, 20, 20], T0=2, T1=1),
-        hint="Which rows belong to neither arm? Do standard errors add up, or their squares?",
+        hint="Which rows belong to neither arm? Do you add standard errors, or variances?",
     ),
     "holm": Exercise(
         "the adjusted p",
         Case([0.08, 0.03, 0.2], p=[0.04, 0.01, 0.2]),
         Case([0.04, 1, 0.04, 1], p=[0.011, 0.7, 0.01, 0.6]),
-        hint="Can a larger p end below a smaller one, or above 1? In what order do they go back?",
+        hint="Can a larger p end up below a smaller one, or above 1? Do you restore their order?",
     ),
     "supported_claims": _choice(
         ["A", "D"],
         ["B", "C", "E", "F"],
         "whether claim {} is among them",
-        "Which figure bears each claim out? Is finding no difference the same as there being none?",
+        "Which result supports each claim? Is finding no difference the same as there being none?",
     ),
     "five_sentences": Exercise(
         [

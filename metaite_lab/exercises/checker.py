@@ -28,9 +28,11 @@ class Case:
 
 
 class Exercise:
-    """`asks` names the value or values that the answer returns, or else measure(answer, *inputs).
+    """Some cases, and what to tell a student whose answer fails one of them.
 
-    `mistakes` has a sharper hint for each wrong value that a typical mistake gives.
+    The check compares measure(answer, *inputs) with each case's expected value. By default that is
+    just what the answer returns. `asks` names the value, or lists the names of several values.
+    `mistakes` maps the wrong value that a typical mistake gives to a more specific hint.
     """
 
     def __init__(
@@ -53,10 +55,11 @@ class NotDone(Exception):
 
 
 class Wrong(Exception):
-    """Its arguments are a sentence on the fault, and then the wrong value as text, if any."""
+    """The answer is wrong. The arguments are a sentence that says how, and any wrong value."""
 
 
 def judge(answer: Callable[..., Any], exercise: Exercise) -> Verdict:
+    """Try the cases in order, and report the first that fails, with its inputs and a hint."""
     for case in exercise.cases:
         try:
             _compare(_run(answer, exercise, case), exercise.asks, case.expected)
@@ -102,7 +105,7 @@ def _raised(error: Exception, answer: Callable[..., Any]) -> str:
     own = [f"in your line: {f.line}" for f in frames if f.filename in files and f.line]
     lines = [f"It raised {type(error).__name__}: {error}", *own[-1:]]
     if "ArrayBox" in str(error):
-        lines.append("grad is following that ArrayBox: it cannot be a float(), or change in place.")
+        lines.append("grad is tracing that ArrayBox, so do not use float() or -= on it.")
     return "\n".join(lines)
 
 
@@ -118,7 +121,7 @@ def _compare(result: Any, asks: str | list[str], expected: Any) -> None:
         try:
             found = np.asarray(value).astype(float, casting="same_kind")
         except (TypeError, ValueError):
-            raise Wrong(f"{fault}, which is no number, or array with equal rows.") from None
+            raise Wrong(f"{fault}, which is not a number or a rectangular array.") from None
         if found.shape != np.shape(wanted):
             raise Wrong(f"{fault}, of shape {found.shape} in place of {np.shape(wanted)}.")
         if not np.allclose(found, wanted, rtol=1e-5, atol=1e-6):
