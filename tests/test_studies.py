@@ -60,7 +60,7 @@ def test_a_failed_fit_is_recorded_and_shown_and_the_rest_go_on(tmp_path):
     results = Results(run(small({"wild": MetaITE(steps=20, inner_lr=1e6), "knn": KNN()}), tmp_path))
     assert len(results.values("twins", "knn", "pehe")) == 2
     text = write_up("small", results.rows, tmp_path)
-    assert "2 failed" in text and "twins, wild, repeat 1: ValueError: The fit diverged" in text
+    assert "2 failed" in text and "twins, wild, repeat 1: ValueError: The inner loop" in text
 
 
 def test_any_executor_gives_the_same_results(tmp_path):
