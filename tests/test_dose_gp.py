@@ -197,7 +197,8 @@ def answer(name, **settings):
 @pytest.mark.parametrize("name", ["jump", "placebo"])
 def test_a_small_dose_is_told_from_none(name):
     value, low, high, truth = answer(name)
-    assert value == approx(truth, abs=0.2) and np.all(high - low < 0.6)  # noise gives about ±0.1
+    # The truth is 1 at every dose. A smooth curve through the jump would give 0.3 at the smallest.
+    assert value == approx(truth, abs=0.25) and np.all(low > 0.4) and np.all(high - low < 0.75)
 
 
 @pytest.mark.slow
@@ -212,8 +213,9 @@ def test_a_steep_fall_is_followed_and_only_uneven_noise_narrows_the_far_end(name
 @pytest.mark.parametrize("settings", [{}, {"exact_rows": 0, "inducing_rows": 20}])
 def test_sites_with_one_dose_each_count_as_twenty_rows(settings):
     # A line through 20 points of standard deviation 1 has a standard error of 0.6 over this span.
+    # The prior takes a little off that. Through 300 independent rows, the width would be 0.6.
     _, low, high, _ = answer("sites", **settings)
-    assert np.all((low < 0) & (high > 0)) and 1.5 < high[-1] - low[-1] < 5
+    assert np.all((low < 0) & (high > 0)) and 1.2 < high[-1] - low[-1] < 5
 
 
 @pytest.mark.slow

@@ -36,7 +36,7 @@ def test_a_dose_set_by_a_formula_gets_a_warning_and_advice_stays_near_it(formula
     rng = np.random.default_rng(0)
     X, new = rng.random((400, 8)), rng.random((100, 8))
     mg = 80 * formula(X) + rng.normal(0, 0.5, 400)
-    with pytest.warns(UserWarning, match="all but fix the dose") as caught:
+    with pytest.warns(UserWarning, match="almost determine the dose") as caught:
         model = dose.DoseKNN().fit(X, dose=mg, y=mg)  # more seems better for everybody
     assert caught[0].filename == __file__
     assert np.abs(model.recommend(new).dose - 80 * formula(new)).mean() < 5
