@@ -215,6 +215,9 @@ class MetaGP(Estimator):
     exact_rows: int = 2000  # up to this many rows, adapting is exact
     inducing_rows: int = 800  # beyond, it goes through this many of them
     _chunk: ClassVar[int] = 128  # an interval needs the kernel among all the rows of a chunk
+    # The members range from expecting a slope or two in each arm's sparse line to expecting none.
+    # Where the evidence for a slope is weak they disagree, and the interval widens.
+    _slopes = (1.5, 0.01)
 
     def kernel(self, prior: Prior, Z1: Array, arm1: Array, Z2: Array, arm2: Array) -> Array:
         """Override this to swap the kernel."""
@@ -250,9 +253,9 @@ class MetaGP(Estimator):
             with np.errstate(over="raise", invalid="raise"):
                 typical, *drawn = self._learn_priors(rng, arms)
                 q, s = self._evidence(typical, np.array_split(rng.permutation(len(y)), blocks))
-                # The members range from expecting a slope or two in each arm to expecting none.
-                # Where the evidence for a slope is weak they disagree, and the interval widens.
-                for prior, slopes in zip(drawn, np.geomspace(1.5, 0.01, len(drawn)), strict=True):
+                for prior, slopes in zip(
+                    drawn, np.geomspace(*self._slopes, len(drawn)), strict=True
+                ):
                     prior["slab"] = slab_variances(q, s, slopes)
                 self._priors = drawn
                 self._inducing = [

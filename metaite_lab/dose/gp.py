@@ -57,6 +57,9 @@ class _WithDose(MetaGP):
     typical cluster, whose intercept is 0.
     """
 
+    # A straight line in the dose is a poor guess at most curves, so it needs strong evidence.
+    _slopes = (0.01, 0.01)
+
     def learn(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         self.arms_ = np.unique(arm)
         self._bulk = np.quantile(np.unique(Z[:, -1]), [0.05, 0.5, 0.95])
