@@ -68,7 +68,7 @@ def cross_fit(
     clusters = numbers if clusters is None else clusters
     check_rows(X=X, t=t, y=y, clusters=clusters)
     index = next((v.index.to_series() for v in (X, t, y) if hasattr(v, "iloc")), numbers)
-    cluster = join_repeats(table, arm, outcome, _labels(clusters, "clusters")[1])
+    cluster = join_repeats(table, arm, outcome, as_labels(clusters, name="clusters")[1])
     rng = np.random.default_rng(seed)
     fold = propensity.deal_folds(rng, arms, arm, cluster, folds)
 
@@ -170,7 +170,7 @@ class CrossFit:
         Groups must not depend on y. Groups that are cut from a model's predicted effects do, since
         the model learnt from y. To test such predictions, use `heterogeneity`.
         """
-        labels, group = _labels(groups, "groups")
+        labels, group = as_labels(groups, name="groups")
         check_rows(X=self.index, groups=groups)
         found = {}
         for g, label in enumerate(labels.tolist()):
@@ -507,10 +507,3 @@ def _check_model(model: Any) -> None:
             f"cross_fit compares arms, and cannot check {type(model).__name__}, which needs a "
             "dose. docs/doses.md shows how to judge a model of doses."
         )
-
-
-def _labels(values: Any, name: str) -> tuple[Array, Array]:
-    try:
-        return as_labels(values)
-    except ValueError as error:
-        raise ValueError(f"{name} must hold a label for each row, as t does: {error}") from None
