@@ -14,6 +14,8 @@ from pytest import approx
 from metaite_lab.runner import read_fits
 from metaite_lab.tables import Results
 
+STUDIES = ["peers", "libraries"]
+
 
 @pytest.fixture
 def readme(root):
@@ -37,7 +39,7 @@ def test_the_example_finds_its_planted_effects_and_needs_training_to(root):
 
 
 def test_the_table_is_the_saved_results(readme, root):
-    results = Results(read_fits(root / "docs/results/peers.csv"))
+    results = Results(sum((read_fits(root / f"docs/results/{name}.csv") for name in STUDIES), []))
     table = readme.partition("## How well it does")[2].partition("## Limits")[0]
     _, _, *rows = (line.strip("| ").split(" | ") for line in table.splitlines() if "|" in line)
     assert {"BART", "MetaITE", "MetaGP"} <= {row[0] for row in rows}
