@@ -8,11 +8,6 @@ import numpy as np
 from estimator import Array
 
 
-def ridge(X: Array, y: Array, penalty: float) -> Array:
-    """The weights, (p,) or (p, c)."""
-    return ridge_from_products(X.T @ X, X.T @ y, penalty)
-
-
 def ridge_from_products(XX: Array, Xy: Array, penalty: float) -> Array:
-    """The weights from XᵀX and Xᵀy alone. Stacks of (p, p) and (p, c) give a stack of weights."""
+    """The weights, from XᵀX and Xᵀy. Stacks of (p, p) and (p, c) give a stack of weights."""
     return np.linalg.solve(XX + penalty * np.eye(XX.shape[-1]), Xy)
