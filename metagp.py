@@ -190,17 +190,16 @@ def hyperprior(p: int, shares: Array) -> Hyperprior:
     }
 
 
-def half_width(moments: Iterable[tuple[Array, Array]], alpha: float, pool: Any = np.mean) -> Array:
+def half_width(moments: Iterable[tuple[Array, Array]], alpha: float) -> Array:
     """Half the width of an interval, from each member's posterior mean and variance.
 
-    The variance of a mixture is that between its members plus that within them. `pool` joins the
-    members' own variances into the second of these.
+    The variance of a mixture is that between its members plus that within them.
     """
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1 (0.05 gives 95%), but is {alpha}.")
     means, variances = zip(*moments, strict=True)
     between = np.var(np.array(means), axis=0) / _TEMPERATURE  # as if drawn at full variance
-    within = pool(np.array(variances), axis=0)
+    within = np.mean(np.array(variances), axis=0)
     return -NormalDist().inv_cdf(alpha / 2) * np.sqrt(within + between)
 
 

@@ -65,8 +65,8 @@ METAITE_PARTS: Parts = {
     "ranks and ramps": (MetaITE(ramps=False), THREE),
     "sparsity": (MetaITE(sparsity=0.0), THREE),
     "the relative loss": (MetaITE(relative_loss=False), THREE),
-    "averaged weights": (MetaITE(average=0.0), THREE),
-    "the small start": (MetaITE(first_scale=1.0), THREE),
+    "weight averaging": (MetaITE(average=0.0), THREE),
+    "the small first layer": (MetaITE(first_scale=1.0), THREE),
 }
 METAGP_PARTS: Parts = {
     "the sparse line": (NoSparseLine(), ["harmed", "standout"]),

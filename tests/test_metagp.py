@@ -252,7 +252,6 @@ def test_an_episodes_weight_scales_it_up_to_the_data(sizes, binary, weight):
 def test_the_members_disagreement_widens_an_interval():
     # Means of ±1 have the variance 1, which counts 4 times. With their own 5, that is 3².
     assert metagp.half_width([(-1, 2), (1, 8)], 0.05) == approx(3 * 1.959964)
-    assert metagp.half_width([(-1, 2), (1, 5)], 0.05, pool=np.max) == approx(3 * 1.959964)
 
 
 def test_a_pickle_is_little_more_than_the_training_rows():

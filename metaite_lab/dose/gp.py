@@ -113,9 +113,9 @@ class _WithDose(MetaGP):
 
     def hyperprior(self, p: int, shares: Array) -> Hyperprior:
         k = len(shares)
-        # A decay is expected to be smaller if it touches few rows. So a jump comes easily only
-        # where rows heap at an end.
-        shapes = np.append(0, np.log(_decays(self._rows.Z[:, -1]).mean(0)) / 2)
+        # Most curves need no decay, and a few need a large one. So a decay's height is expected to
+        # be tiny, but its hyperprior is wide. The first shape is the line.
+        shapes, freedom = np.repeat([[-1, -3.5], [1.4, 2.3]], [1, 8], axis=1)
         return super().hyperprior(p - 2, shares) | {
             "arm_rho": (np.ones(k), 0.2),
             "log_d": (-0.5, 1.0),
@@ -127,8 +127,8 @@ class _WithDose(MetaGP):
             "arm_dose_rate": (np.full(k, 1.3), 0.7),
             "shared_ghm": (np.array([-1, 0, -1.0]), 1.4),  # the logs of g, h and m
             "own_ghm": (np.array([-1, -0.5, -1]), 1.4),
-            "shared_shapes": (shapes - 1, 1.4),
-            "own_shapes": (shapes - 1.5, 1.4),
+            "shared_shapes": (shapes, freedom),
+            "own_shapes": (shapes - 0.5, freedom),
         }
 
     def noise(self, prior: Prior, Z: Array, arm: Array) -> Array:
@@ -275,6 +275,5 @@ class DoseGP(DoseEstimator):
                 v = np.einsum("tmn,tn->mn", across, factors)
                 mean[c], learnt[c] = v @ post.weights, np.sum((v @ post.root) ** 2, axis=1)
             members.append((mean, np.maximum(before - learnt, 0)))
-        # Members disagree on how sharply a curve may bend, so we take the least sure of them.
-        half = half_width(members, alpha, pool=np.max) * self._y_spread
+        half = half_width(members, alpha) * self._y_spread
         return half.T.reshape(len(groups), len(contrast), -1)

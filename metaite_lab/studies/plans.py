@@ -23,8 +23,8 @@ _CHANGES = {  # the settings that take their default values, one group after ano
     "+ mean loss, one long inner step": "sum_losses inner_steps inner_lr outer_lr shots head",
     "+ no support loss or MMD": "support_weight mmd_weight",
     "+ adapt on the whole arm": "adapt_rows",
-    "+ relative loss, sparsity, small start": "relative_loss decay sparsity first_scale",
-    "+ averaged weights": "average steps",
+    "+ relative loss, sparsity, small first layer": "relative_loss decay sparsity first_scale",
+    "+ weight averaging": "average steps",
     "+ ranks and ramps": "ramps",
     "+ closed-form finish (the default)": "closed_form winsorise backtracking",
 }
