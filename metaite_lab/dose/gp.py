@@ -3,7 +3,7 @@
 MetaGP's kernel has a part that all arms share and a part that is each arm's own. Here the covariate
 kernel k(x, x') of each part becomes
 
-    k(x, x')·(g² + bend + m²·shape)  +  (h²·bend + shape)
+    k(x, x')·(g² + bend)  +  (h²·bend + shape)
 
 The first bracket is what the covariates do: at every dose alike (g²), or differently from dose to
 dose. The second is a curve for everybody. Because the dose has a factor to itself, no number of
@@ -12,7 +12,9 @@ covariates can drown it out. Two kernels in the dose make the curves:
 - `bend` is a Matérn kernel, which gives a curve that is equally smooth at all doses.
 - `shape` is a linear kernel in a few fixed shapes. They are a straight line, and decays from the
   lowest and from the highest dose. Real curves are often far steeper at one end than elsewhere, and
-  the fastest decay is a jump, such as that between smoking nothing and smoking a little.
+  the fastest decay is a jump, such as that between smoking nothing and smoking a little. The
+  shapes are the same for everybody, since a line that varied with the covariates would run off
+  wherever doses are rare.
 
 MetaGP's offset and sparse line are added to that, and so is a random intercept for each cluster,
 which is a level that the cluster's rows share. Read metagp.py first.
@@ -87,10 +89,10 @@ class _WithDose(MetaGP):
 
         def part(link: Array, log_rate: Array, name: str) -> tuple[Array, Array]:
             """The two brackets of the formula at the top of this file."""
-            g2, h2, m2 = np.exp(2 * prior[f"{name}_ghm"])
+            g2, h2 = np.exp(2 * prior[f"{name}_gh"])
             bend = _matern(u1, u2, log_rate)
             shape = F1 * (np.exp(2 * prior[f"{name}_shapes"]) @ _SHARING) @ F2.T
-            return link * (g2 + bend + m2 * shape), link * (h2 * bend + shape)
+            return link * (g2 + bend), link * (h2 * bend + shape)
 
         # Each arm follows the shared part more or less closely, and bends at a rate of its own.
         linked = prior["arm_rho"][i][..., None] * prior["arm_rho"][j]
@@ -118,6 +120,7 @@ class _WithDose(MetaGP):
         shapes, freedom = np.repeat([[-1, -3.5], [1.4, 2.3]], [1, 8], axis=1)
         return super().hyperprior(p - 2, shares) | {
             "arm_rho": (np.ones(k), 0.2),
+            "own_relevance": (0.0, 0.0),  # not learnt: each arm's curve has modifiers of its own
             "log_d": (-0.5, 1.0),
             "log_offset": (-1.0, 0.5),
             "log_cluster": (-1.0, 1.0),
@@ -125,8 +128,8 @@ class _WithDose(MetaGP):
             "log_noise_share": (-2.0, 0.7),
             "dose_rate": (1.3, 0.7),
             "arm_dose_rate": (np.full(k, 1.3), 0.7),
-            "shared_ghm": (np.array([-1, 0, -1.0]), 1.4),  # the logs of g, h and m
-            "own_ghm": (np.array([-1, -0.5, -1]), 1.4),
+            "shared_gh": (np.array([-1.0, 0.0]), 1.4),  # the logs of g and h
+            "own_gh": (np.array([-1.0, -0.5]), 1.4),
             "shared_shapes": (shapes, freedom),
             "own_shapes": (shapes - 0.5, freedom),
         }
