@@ -78,6 +78,7 @@ class KNN(Estimator):
     """k-nearest neighbours: to predict an arm, average the closest rows that received it."""
 
     neighbours: int = 5
+    _chunk = 16  # new rows at a time, since each needs its distance to every known row
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         self._known = [(Z[rows], y[rows]) for rows in rows_by_arm(arm)]
@@ -86,14 +87,10 @@ class KNN(Estimator):
         columns = []
         for known, y in self._known:
             last = min(self.neighbours, len(y)) - 1
-            means = []
-            # Blocks of new rows keep the table of distances to about a million entries.
-            for block in np.array_split(Z, min(len(Z), 1 + len(Z) * len(y) // 2**20)):
-                distances = nets.squared_distances(block, known)
-                # Rows that are tied for the last place all count.
-                near = distances <= np.partition(distances, last, axis=1)[:, [last]] + 1e-9
-                means.extend(near @ y / near.sum(1))
-            columns.append(means)
+            distances = nets.squared_distances(Z, known)
+            # Rows that are tied for the last place all count.
+            near = distances <= np.partition(distances, last, axis=1)[:, [last]] + 1e-9
+            columns.append(near @ y / near.sum(1))
         return np.transpose(columns)
 
 

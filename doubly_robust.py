@@ -12,7 +12,6 @@ They can show whether every kind of row has some chance of every arm (overlap, o
 Copy this file with propensity.py, intervals.py, estimator.py and nets.py.
 """
 
-import inspect
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -497,13 +496,9 @@ def _warn_if_thin(parts: list[Part], unsupported: float, name: str = "the data")
 
 def _check_model(model: Any) -> None:
     complete = all(hasattr(model, name) for name in ("clone", "fit", "predict"))
-    if isinstance(model, type) or not complete:
+    if isinstance(model, type) or not complete or hasattr(model, "curves"):
         raise ValueError(
             "cross_fit needs a model such as OLS2(), with clone(), fit(X, t=, y=) and predict(X), "
-            f"but got {model!r}. docs/interface.md shows how to wrap any other in an Estimator."
-        )
-    if "dose" in inspect.signature(model.fit).parameters:
-        raise ValueError(
-            f"cross_fit compares arms, and cannot check {type(model).__name__}, which needs a "
-            "dose. docs/doses.md shows how to judge a model of doses."
+            f"but got {model!r}. docs/interface.md shows how to wrap any other in an Estimator. "
+            "It compares arms, so for a model of doses see docs/doses.md."
         )

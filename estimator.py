@@ -21,6 +21,7 @@ from numbers import Real
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.random import Generator
 
 Array = Any
 _Model = TypeVar("_Model", bound="Model")
@@ -91,13 +92,10 @@ class Model:
     def _to_units(self, scaled: Array) -> Array:
         return np.clip(scaled * self._y_spread + self._y_centre, *self._y_bounds)
 
-    def _check_fitted(self) -> None:
-        if not hasattr(self, "arms_"):
-            raise ValueError(f"This {type(self).__name__} is not fitted. Call fit first.")
-
     def _table(self, X: Any) -> Array:
         """Check new rows, and put their columns in the order that the fit had."""
-        self._check_fitted()
+        if not hasattr(self, "arms_"):
+            raise ValueError(f"This {type(self).__name__} is not fitted. Call fit first.")
         if self._columns and list(getattr(X, "columns", self._columns)) != self._columns:
             if absent := [name for name in self._columns if name not in list(X.columns)]:
                 raise ValueError(f"X lacks the columns {absent}, which the fit had.")
@@ -121,10 +119,10 @@ class Model:
             result[rows] = part
         return result
 
-    def _score(self, predicted: Array, t: Any, y: Any) -> float:
+    def _score(self, predicted: Array, X: Any, t: Any, y: Any) -> float:
         labels, group = as_labels(t)
         outcome = as_numbers(y, "y")
-        check_rows(X=predicted, t=group, y=outcome)
+        check_rows(X=X, t=t, y=y)
         arm = np.array([arm_position(self.arms_, label) for label in labels.tolist()])[group]
         squares = (predicted[np.arange(len(arm)), arm] - outcome) ** 2
         return -float(np.mean(np.bincount(group, squares) / np.bincount(group)))
@@ -159,8 +157,8 @@ class Estimator(Model):
         This is the conditional average treatment effect (CATE): the mean effect among people with
         these covariates. The paper calls it the individual treatment effect (ITE).
         """
-        j0, j1 = self._pair(T0, T1)
         predicted = self.predict(X)
+        j0, j1 = arm_pair(self.arms_, T0, T1)
         return predicted[:, j1] - predicted[:, j0]
 
     def ate(self, X: Any, *, T0: Any = None, T1: Any = None) -> float:
@@ -178,9 +176,7 @@ class Estimator(Model):
 
     def score(self, X: Any, *, t: Any, y: Any) -> float:
         """Minus the mean squared error on observed outcomes, each arm counting equally."""
-        score = self._score(self.predict(X), t, y)
-        check_rows(X=X, t=t, y=y)
-        return score
+        return self._score(self.predict(X), X, t, y)
 
     def with_arm(self: _Estimator, label: Any, X: Any, *, y: Any) -> _Estimator:
         """A new estimator that also knows the arm `label`, from its rows X and y."""
@@ -205,7 +201,7 @@ class Estimator(Model):
         wider._add_arm(positions[-1], self._x_scale.apply(table), self._from_units(outcome), rng)
         return wider
 
-    def _fit(self, Z: Array, arm: Array, y: Array, rng: np.random.Generator) -> None:
+    def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         """Learn from standardised covariates and outcomes. Every estimator writes this."""
         raise NotImplementedError
 
@@ -213,13 +209,9 @@ class Estimator(Model):
         """(n, k) standardised outcomes, or probabilities. Every estimator writes this too."""
         raise NotImplementedError
 
-    def _add_arm(self, j: int, Z: Array, y: Array, rng: np.random.Generator) -> None:
+    def _add_arm(self, j: int, Z: Array, y: Array, rng: Generator) -> None:
         """Learn a new arm j. `self` is a shallow copy, so replace attributes, never alter them."""
         raise ValueError(f"{type(self).__name__} cannot add an arm. Fit it again on all rows.")
-
-    def _pair(self, T0: Any, T1: Any) -> tuple[int, int]:
-        self._check_fitted()
-        return arm_pair(self.arms_, T0, T1)
 
     def _warn_if_outside(self, table: Array, label: Any) -> None:
         """Warn if over a quarter of a new arm lies well outside the fit's range in some column."""
@@ -242,7 +234,7 @@ def rows_by_arm(arm: Array) -> list[Array]:
     return [np.flatnonzero(arm == j) for j in range(arm.max() + 1)]
 
 
-def hold_out(rng: np.random.Generator, arm: Array, share: float = 0.2) -> tuple[Array, Array]:
+def hold_out(rng: Generator, arm: Array, share: float = 0.2) -> tuple[Array, Array]:
     """A split stratified by arm: rows to train on, at least 2 an arm, and rows to hold out."""
     held = np.zeros(len(arm), bool)
     for rows in rows_by_arm(arm):

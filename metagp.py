@@ -11,7 +11,7 @@ many rows. docs/metagp.md says what each addition earns. A binary outcome is reg
 other, and its predictions are clipped. Copy this file with nets.py and estimator.py.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -20,12 +20,11 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import autograd.numpy as np
 from numpy.random import Generator
 
-from estimator import Array, Estimator, Ramps, Scale, rows_by_arm
+from estimator import Array, Estimator, Ramps, Scale, arm_pair, rows_by_arm
 from nets import Adam, History, check_loss, flatten, progress, softmax
 
 Prior: TypeAlias = dict[str, Any]  # the hyperparameters by name, "ramps" and "slab"
 Hyperprior: TypeAlias = dict[str, tuple[Array, Array]]  # each one's mean and standard deviation
-_Kernel: TypeAlias = Callable[[Prior, Array, Array, Array, Array], Array]
 
 _SCORE_LENGTH = 4.0  # the length scale of the RBF kernel in the score: long, so its curve is gentle
 ARM_ROWS = 10  # an episode takes no more arms than it can give this many rows each
@@ -38,12 +37,8 @@ class Rows(NamedTuple):
     arm: Array
     y: Array
 
-    @property
-    def binary(self) -> bool:
-        return len(np.unique(self.y)) == 2
-
     def take(self, rows: Array) -> "Rows":
-        return Rows(self.Z[rows], self.arm[rows], self.y[rows])
+        return Rows(*(column[rows] for column in self))
 
 
 class Posterior(NamedTuple):
@@ -62,9 +57,8 @@ def neg_log_likelihood(K: Array, y: Array) -> Array:
     return (misfit + log_det + len(y) * np.log(2 * np.pi)) / 2
 
 
-def _exact_posterior(kernel: _Kernel, prior: Prior, rows: Rows, noise: Array) -> Posterior:
+def _exact_posterior(prior: Prior, rows: Rows, C: Array) -> Posterior:
     """Bayes' rule. With C = K + noise, the mean is v·C⁻¹y and the variance falls by v·C⁻¹vᵀ."""
-    C = kernel(prior, rows.Z, rows.arm, rows.Z, rows.arm) + np.diag(noise)
     root = _inverse_root(C)
     return Posterior(prior, rows, root @ (root.T @ rows.y), root)
 
@@ -98,7 +92,8 @@ def covariate_kernels(prior: Prior, Z1: Array, Z2: Array, arm2: Array) -> tuple[
     f2 = np.hstack([Z2, ramps.apply(Z2)[1]])
     column = np.append(np.arange(Z1.shape[1]), ramps.column)  # each feature's covariate
     kind = np.repeat([0, 1], [Z1.shape[1], len(ramps.column)])  # a value or a ramp
-    gaps = _score(prior, Z1)[:, None] - _score(prior, Z2)
+    # The score is one learnt summary of a row, such as its risk. A curve in it needs few rows.
+    gaps = (np.dot(Z1, prior["score"])[:, None] - np.dot(Z2, prior["score"])) / Z1.shape[1] ** 0.5
     curve = np.exp(gaps * gaps / (-2 * _SCORE_LENGTH**2))
 
     def part(weights: Array, log_heights: Array) -> Array:
@@ -156,51 +151,16 @@ def slab_variances(q: Array, s: Array, slopes: float) -> Array:
     return np.sum(softmax(np.log(before) + log_bayes_factor) * (mean**2 + variance), axis=-1)
 
 
-def _score(prior: Prior, Z: Array) -> Array:
-    """One learnt summary of a row, such as its risk. A curve in one number needs few rows."""
-    return np.dot(Z, prior["score"]) / Z.shape[1] ** 0.5
-
-
-def hyperprior(p: int, shares: Array) -> Hyperprior:
-    """A normal prior for each hyperparameter, given p covariates and each arm's share of the rows.
-
-    A large arm largely defines the shared curve, so it is expected to differ from it least. All
-    but the score are logarithms. A name that begins with arm_ has a row for each arm.
-    """
-    k = len(shares)
-    kinds = np.array([-1.0, 0.0])  # values and ramps
-    heights = np.array([0.0, -0.5, -1.0])  # of the RBF kernel, the linear one and the score's
-    return {
-        "relevance": (np.full(p, -0.5 - np.log(p) / 2), 1.3),  # 1 / each covariate's length scale
-        "own_relevance": (np.zeros(p), 1.0),
-        "arm_relevance": (np.zeros((k, p)), 1.3 * (1 - shares[:, None])),
-        "score": (np.zeros(p), 0.3),  # the fit centres it on a ridge regression
-        "shared_kinds": (kinds, 1.0),
-        "own_kinds": (kinds, 1.0),
-        "shared_heights": (heights, 2.0),
-        # A curve in the score is too simple to fit noise, so its height may range more freely.
-        "own_heights": (heights, np.array([0.7, 0.7, 2.0])),
-        # d can fall far if effects are the same for all, which is unlikely with many arms.
-        "log_d": (-1.5 + 1 / k, 1 + 2 / k),
-        "arm_log_d": (-shares, 0.0),  # a standard deviation of 0 keeps it from being learnt
-        # This is the spread of the arms' levels, which only many arms can teach.
-        "log_offset": (0.0, np.log(k) ** 0.5 / 2),
-        "log_noise": (-1.0, 1.5),
-        "arm_log_noise": (np.full(k, -np.log(k) / 3), 1.5),  # most of many arms add little
-    }
-
-
-def half_width(moments: Iterable[tuple[Array, Array]], alpha: float) -> Array:
+def half_width(moments: list[tuple[Array, Array]], alpha: float) -> Array:
     """Half the width of an interval, from each member's posterior mean and variance.
 
     The variance of a mixture is that between its members plus that within them.
     """
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1 (0.05 gives 95%), but is {alpha}.")
-    means, variances = zip(*moments, strict=True)
-    between = np.var(np.array(means), axis=0) / _TEMPERATURE  # as if drawn at full variance
-    within = np.mean(np.array(variances), axis=0)
-    return -NormalDist().inv_cdf(alpha / 2) * np.sqrt(within + between)
+    means, variances = np.swapaxes(moments, 0, 1)
+    between = means.var(0) / _TEMPERATURE  # as if drawn at full variance
+    return -NormalDist().inv_cdf(alpha / 2) * np.sqrt(between + variances.mean(0))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -223,8 +183,33 @@ class MetaGP(Estimator):
         return kernel(prior, Z1, arm1, Z2, arm2)
 
     def hyperprior(self, p: int, shares: Array) -> Hyperprior:
-        """Extend this to give your kernel numbers of its own to learn."""
-        return hyperprior(p, shares)
+        """A normal prior for each hyperparameter, from p covariates and the arms' shares of rows.
+
+        A large arm largely defines the shared curve, so it is expected to differ from it least.
+        All but the score are logarithms. A name that begins with arm_ has a row for each arm.
+        Extend this to give your kernel numbers of its own to learn.
+        """
+        k = len(shares)
+        kinds = np.array([-1.0, 0.0])  # values and ramps
+        heights = np.array([0.0, -0.5, -1.0])  # of the RBF kernel, the linear one and the score's
+        return {
+            "relevance": (np.full(p, -0.5 - np.log(p) / 2), 1.3),  # 1 / each length scale
+            "own_relevance": (np.zeros(p), 1.0),
+            "arm_relevance": (np.zeros((k, p)), 1.3 * (1 - shares[:, None])),
+            "score": (np.zeros(p), 0.3),  # the fit centres it on a ridge regression
+            "shared_kinds": (kinds, 1.0),
+            "own_kinds": (kinds, 1.0),
+            "shared_heights": (heights, 2.0),
+            # A curve in the score is too simple to fit noise, so its height may range further.
+            "own_heights": (heights, np.array([0.7, 0.7, 2.0])),
+            # d can fall far if effects are the same for all, which is unlikely with many arms.
+            "log_d": (-1.5 + 1 / k, 1 + 2 / k),
+            "arm_log_d": (-shares, 0.0),  # a standard deviation of 0 keeps it from being learnt
+            # This is the spread of the arms' levels, which only many arms can teach.
+            "log_offset": (0.0, np.log(k) ** 0.5 / 2),
+            "log_noise": (-1.0, 1.5),
+            "arm_log_noise": (np.full(k, -np.log(k) / 3), 1.5),  # most of many arms add little
+        }
 
     def noise(self, prior: Prior, Z: Array, arm: Array) -> Array:
         """Each row's noise variance: a part that all arms have, plus its arm's own.
@@ -250,16 +235,13 @@ class MetaGP(Estimator):
         leverage = np.mean(self.sparse_columns(Z) ** 2, axis=1)
         try:
             with np.errstate(over="raise", invalid="raise"):
-                typical, *drawn = self._learn_priors(rng, arms)
+                typical, *self._priors = self._learn_priors(rng, arms)
                 q, s = self._evidence(typical, np.array_split(rng.permutation(len(y)), blocks))
-                for prior, slopes in zip(
-                    drawn, np.geomspace(*self._slopes, len(drawn)), strict=True
-                ):
-                    prior["slab"] = slab_variances(q, s, slopes)
-                self._priors = drawn
+                for i, slopes in enumerate(np.geomspace(*self._slopes, self.members)):
+                    self._priors[i]["slab"] = slab_variances(q, s, slopes)
                 self._inducing = [
                     None if exact else _share_evenly(rng, arms, self.inducing_rows, leverage)
-                    for _ in drawn
+                    for _ in self._priors
                 ]
                 _ = self.posteriors  # adapt now, so that a failure is one of the fit
         except (FloatingPointError, np.linalg.LinAlgError) as error:
@@ -349,13 +331,14 @@ class MetaGP(Estimator):
         n, p = self._rows.Z.shape
         weight *= n / (n + p)  # with more columns than rows, the prior could be made to fit noise
         # A normal likelihood takes a rare event for strong evidence, so binary rows count half.
-        return self._rows.take(rows), weight / 2 if self._rows.binary else weight
+        return self._rows.take(rows), weight / 2 if self.binary_ else weight
 
     def _adapt(self, prior: Prior, inducing: Array | None) -> Posterior:
         """The inner loop: exact, or through the inducing rows if there are any."""
-        noise = self.noise(prior, self._rows.Z, self._rows.arm)
+        Z, arm, _ = self._rows
         if inducing is None:
-            return _exact_posterior(self.kernel, prior, self._rows, noise)
+            return _exact_posterior(prior, self._rows, self._covariance(prior, Z, arm))
+        noise = self.noise(prior, Z, arm)
         return _projected_posterior(self.kernel, prior, self._rows, noise, inducing)
 
     @cached_property
@@ -375,43 +358,46 @@ class MetaGP(Estimator):
         found = self.kernel(prior, Z, arms[:, None], Z2, arm2)
         return np.broadcast_to(found, (len(arms), len(Z), len(Z2)))
 
-    def _moments(self, post: Posterior, Z: Array, pair: Array, average: bool) -> tuple[Any, Any]:
-        """Two arms' means, and the variance of the effect: at each row, or of the rows' average."""
-        control, treated = self._in_arms(post.prior, Z, pair, post.known.Z, post.known.arm)
-        k00, k10 = self._in_arms(post.prior, Z, pair, Z, np.full(len(Z), pair[0]))
-        k01, k11 = self._in_arms(post.prior, Z, pair, Z, np.full(len(Z), pair[1]))
-        v = treated - control  # the covariance of the effects with the known outcomes
-        among = k00 + k11 - k01 - k10  # and with each other, before any outcome
-        before = among.mean() if average else np.diag(among)
-        learnt = np.sum(((v.mean(0) if average else v) @ post.root) ** 2, axis=-1)
-        means = np.array([control @ post.weights, treated @ post.weights])
-        return means, np.maximum(before - learnt, 0)
+    def _effects(self, Z: Array, pair: Array, groups: Array, alpha: float) -> tuple[Array, Array]:
+        """Two arms' mean outcomes, (2, m), and half the width of their difference's interval.
+
+        Each of the m rows of `groups` weights the rows of Z, to pick one or to average them all.
+        """
+        outcomes = 0
+        members = []
+        for prior, known, weights, root in self.posteriors:
+            both = groups @ self._in_arms(prior, Z, pair, known.Z, known.arm)
+            v = both[1] - both[0]  # the covariance of the effects with the known outcomes
+            k00, k10 = self._in_arms(prior, Z, pair, Z, np.full(len(Z), pair[0]))
+            k01, k11 = self._in_arms(prior, Z, pair, Z, np.full(len(Z), pair[1]))
+            before = np.sum(groups @ (k00 + k11 - k01 - k10) * groups, axis=1)  # the prior variance
+            members.append((v @ weights, np.maximum(before - np.sum((v @ root) ** 2, axis=1), 0)))
+            outcomes += both @ weights
+        return outcomes / len(members), half_width(members, alpha)
 
     def effect_interval(
         self, X: Any, *, T0: Any = None, T1: Any = None, alpha: float = 0.05
     ) -> tuple[Array, Array]:
         """(low, high), each (n,), for the expected effect in people with that row's covariates."""
-        pair = np.array(self._pair(T0, T1))
+        table = self._table(X)
+        pair = np.array(arm_pair(self.arms_, T0, T1))
 
         def bounds(Z: Array) -> Array:
-            members = [self._moments(post, Z, pair, False) for post in self.posteriors]
-            outcomes = np.mean([means for means, _ in members], axis=0)
-            half = half_width([(m[1] - m[0], variance) for m, variance in members], alpha)
+            outcomes, half = self._effects(Z, pair, np.eye(len(Z)), alpha)
             return self._around(outcomes[..., None], half).T
 
-        low, high = self._in_chunks(bounds, self._table(X)).T
+        low, high = self._in_chunks(bounds, table).T
         return low, high
 
     def ate_interval(
         self, X: Any, *, T0: Any = None, T1: Any = None, alpha: float = 0.05
     ) -> tuple[float, float]:
         """(low, high) for the average effect over the rows of X."""
-        pair = np.array(self._pair(T0, T1))
         table = self._table(X)
+        pair = np.array(arm_pair(self.arms_, T0, T1))
         # This variance needs all pairs of rows. A sample of 1,000 overstates it very little.
-        Z = self._x_scale.apply(table[np.random.default_rng(0).permutation(len(table))[:1000]])
-        members = [self._moments(post, Z, pair, True) for post in self.posteriors]
-        half = half_width([(np.mean(m[1] - m[0]), variance) for m, variance in members], alpha)
+        Z = self._x_scale.apply(np.random.default_rng(0).permutation(table)[:1000])
+        _, [half] = self._effects(Z, pair, np.full((1, len(Z)), 1 / len(Z)), alpha)
         low, high = self._around(self._in_chunks(self._predict, table)[:, pair].T, half)
         return float(low), float(high)
 
@@ -484,7 +470,7 @@ def _ridge_score(rows: Rows, p: int) -> Array:
 
 
 def _projected_posterior(
-    kernel: _Kernel, prior: Prior, rows: Rows, noise: Array, inducing: Array
+    kernel: Callable, prior: Prior, rows: Rows, noise: Array, inducing: Array
 ) -> Posterior:
     """For many rows: Bayesian linear regression on each row's kernel with the inducing rows.
 

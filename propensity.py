@@ -37,7 +37,7 @@ class OverlapWarning(UserWarning):
 def fit_propensity(Z: Array, arm: Array, penalty: float) -> Callable[[Array], Array]:
     """Multinomial logistic regression, e(z) = softmax(b + z·W), with a ridge penalty on W."""
     design = np.insert(Z, 0, 1.0, axis=1)
-    given = _one_hot(arm)
+    given = one_hot(arm)
     k = arm.max() + 1
     ridge = np.diag([0] + [penalty] * Z.shape[1])  # the intercept b is not penalised
 
@@ -63,8 +63,8 @@ def fit_propensity(Z: Array, arm: Array, penalty: float) -> Callable[[Array], Ar
     return lambda new: softmax(W[0] + new @ W[1:])
 
 
-def _one_hot(arm: Array) -> Array:
-    """(n, k): 1 for the arm that a row got, and 0 for the others."""
+def one_hot(arm: Array) -> Array:
+    """(n, k): 1 for the arm that a row got, and 0 for the others. Any codes from 0 will do."""
     return np.eye(arm.max() + 1)[arm]
 
 
@@ -117,7 +117,7 @@ class Propensity:
         # We lower the penalty until held-out rows are predicted worse, and keep that last value.
         # The penalty that predicts best would shrink the confounders' slopes, and so leave bias.
         design = _design(self.Z, _extended(self.Z[:, self.searched], self.added), self.added)
-        given = _one_hot(arm)
+        given = one_hot(arm)
         e = self.out_of_fold = np.empty(given.shape)
         previous = np.inf
         for self.penalty in 4.0 ** np.arange(5, -2, -1):
@@ -152,7 +152,7 @@ def cluster_means(X: Array, arm: Array, cluster: Array) -> Array:
     its share of each arm gives it away, and its means of the covariates may too (Mundlak 1978;
     Arkhangelsky and Imbens 2024). Arms and clusters are numbered from 0. m may be 0.
     """
-    table = np.column_stack([X, _one_hot(arm)[:, 1:]])
+    table = np.column_stack([X, one_hot(arm)[:, 1:]])
     means = _by_cluster(table, cluster)
     within = _varies_within(table, cluster)
     count = len(set(cluster))
@@ -277,7 +277,7 @@ def _design(Z: Array, table: Array, added: list[Term | Array]) -> Array:
 
 def _worth_searching(Z: Array, arm: Array, y: Array) -> Array:
     """The 100 columns whose values, or absolute values, correlate most with arm and outcome."""
-    targets = np.column_stack([_one_hot(arm), y])
+    targets = np.column_stack([one_hot(arm), y])
     targets = Scale.of(targets).apply(targets)
     relation = ((Z.T @ targets) ** 2 + (abs(Z).T @ targets) ** 2).sum(1)
     # A column that is nearly constant, such as the indicator of one school in 80, is skipped.
@@ -408,7 +408,7 @@ class _Search:
         self.design = np.insert(design, 0, 1.0, axis=1)
         gram = self.design.T @ self.design
         self.solver = np.linalg.pinv(gram, rcond=1e-10, hermitian=True) @ self.design.T
-        given = _one_hot(arm)
+        given = one_hot(arm)
         arm_residuals = self.unexplained(given - fit_propensity(design, arm, 1.0)(design))
         # The arm's own effect is taken out of y, or a term would be rated for it twice.
         effects = np.linalg.lstsq(self.unexplained(given), self.unexplained(y), rcond=1e-8)[0]

@@ -56,6 +56,12 @@ def grow(X: Array, rows: Array, choose: Callable[[Array], Split]) -> DecisionTre
     return DecisionTree(*map(np.array, zip(*nodes, strict=True)))
 
 
+def candidate_cuts(x: Array, least: int) -> Array:
+    """Up to 16 quantiles of each column, which leave `least` rows on either side, ties apart."""
+    places = np.unique(np.linspace(least - 1, len(x) - least - 1, 16).astype(int))
+    return np.sort(x, axis=0)[places]
+
+
 def halfway(values: Array, below: float) -> float:
     """The cut between `below` and the next of the values, never rounded up onto that one."""
     above = values[values > below].min()
@@ -151,8 +157,7 @@ def _best_split(X: Array, tried: Array, rho: Array, least: int) -> Split:
     """The column and cut with the largest ‖Σρ‖²/n on the left plus that on the right."""
     x = X[:, tried]
     n = len(x)
-    places = np.unique(np.linspace(least - 1, n - least - 1, 16).astype(int))
-    cuts = np.sort(x, axis=0)[places]
+    cuts = candidate_cuts(x, least)
     left = (x[:, None] <= cuts).reshape(n, -1).astype("f")  # a column for each split
     sizes = left.sum(0)
     sums = left.T @ (rho - rho.mean(0)).astype("f")

@@ -17,6 +17,7 @@ import numpy as np
 
 from estimator import Array, Scale, arm_position, as_labels, as_numbers, as_table, check_rows
 from intervals import Estimate, f_tail, satterthwaite, t_estimate
+from propensity import one_hot
 
 MANY_BLOCKS = 10  # from this many, blocks count as a sample of the blocks that could have been
 DRAWS = 4000  # from the posterior, for the shrunken intervals and the probability of being best
@@ -260,11 +261,6 @@ def _unseen(y: Array, arm: Array) -> Array:
         return np.zeros(arm.max() + 1)
     size = np.sum(events**3) / np.sum(events**2)  # 1 if y is binary; else a rather large event
     return 3 * (size * (1 - 2 * means_by(events > 0, arm)) / np.bincount(arm)) ** 2
-
-
-def one_hot(codes: Array) -> Array:
-    """A column of 0 and 1 for each code."""
-    return 1.0 * (codes[:, None] == np.unique(codes))
 
 
 def crossed(*codes: Array) -> Array:

@@ -25,7 +25,7 @@ def sample(rng, n=120):
 
 
 def random_prior(rng, Z, k=3):
-    expected = metagp.hyperprior(2, np.ones(k) / k)
+    expected = MetaGP().hyperprior(2, np.ones(k) / k)
     centre, unflatten = flatten({name: mean for name, (mean, _) in expected.items()})
     fixed = {"ramps": Ramps.of(Z, 3), "slab": rng.random((k, 3))}
     return unflatten(centre + rng.normal(0, 0.3, len(centre))) | fixed
@@ -63,8 +63,7 @@ def test_conditioning_and_the_likelihood_agree_with_scikit_learn():
     rng = np.random.default_rng(0)
     (Z, arm, y), new, k = sample(rng), rng.normal(size=(5, 2)), 9 * RBF(1.0) + DotProduct(1.0)
     theirs = GaussianProcessRegressor(k, alpha=0.1, optimizer=None).fit(Z, y)
-    rows, noise = metagp.Rows(Z, arm, y), np.full(120, 0.1)
-    post = metagp._exact_posterior(lambda _, a, i, b, j: k(a, b), {}, rows, noise)
+    post = metagp._exact_posterior({}, metagp.Rows(Z, arm, y), k(Z) + 0.1 * np.eye(120))
     deviation = np.sqrt(k.diag(new) - np.sum((k(new, Z) @ post.root) ** 2, axis=1))
     expected = np.array(theirs.predict(new, return_std=True))
     assert np.array([k(new, Z) @ post.weights, deviation]) == approx(expected, abs=1e-6)
@@ -244,7 +243,7 @@ def test_an_episodes_weight_scales_it_up_to_the_data(sizes, binary, weight):
     arm = np.repeat(np.arange(len(sizes)), sizes)
     n = len(arm)
     model = MetaGP(episode_rows=100)
-    model._rows = metagp.Rows(np.zeros((n, 10)), arm, np.arange(n) % (2 if binary else 7))
+    model._rows, model.binary_ = metagp.Rows(np.zeros((n, 10)), arm, np.zeros(n)), binary
     _, found = model._episode(np.random.default_rng(0), metagp.rows_by_arm(arm))
     assert found == approx(weight * n / (n + 10))  # ten columns discount it a little
 

@@ -63,7 +63,7 @@ class _WithDose(MetaGP):
     _slopes = (0.01, 0.01)
 
     def learn(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
-        self.arms_ = np.unique(arm)
+        self.binary_ = len(np.unique(y)) == 2
         self._bulk = np.quantile(np.unique(Z[:, -1]), [0.05, 0.5, 0.95])
         self._fit(Z, arm, y, rng)
 
@@ -215,7 +215,7 @@ class DoseGP(DoseEstimator):
         curves = self._in_chunks(lambda Z: self._to_units(self._curves(Z, grid)), table)
         value = contrast @ curves.mean(0).ravel()
         # The variance needs all pairs of rows. A sample of 1,000 overstates it very little.
-        Z = self._x_scale.apply(table[np.random.default_rng(0).permutation(len(table))[:1000]])
+        Z = self._x_scale.apply(np.random.default_rng(0).permutation(table)[:1000])
         half = self._half_widths(Z, np.full((1, len(Z)), 1 / len(Z)), grid, contrast, alpha)[0]
         return value, *np.clip([value - half, value + half], least, most)
 
@@ -242,7 +242,7 @@ class DoseGP(DoseEstimator):
 
     def _flat(self, grid: Array) -> tuple[Array, Array]:
         """The dose and the arm of each cell."""
-        return self._by_arm(grid).ravel(), np.repeat(self._gp.arms_, len(grid))
+        return self._by_arm(grid).ravel(), np.repeat(range(len(self.arms_)), len(grid))
 
     def _curves(self, Z: Array, grid: Array) -> Array:
         total = sum(
@@ -267,7 +267,7 @@ class DoseGP(DoseEstimator):
             # The prior variance. An arm's own kernel differs from arm to arm, hence the loop.
             doses = W @ np.array(self._gp.in_doses(post.prior, s, arm, s, arm)) * W
             before = 0
-            for j in self._gp.arms_:
+            for j in set(arm):
                 among = groups @ np.array(self._gp.in_covariates(post.prior, Z, Z, [j] * len(Z)))
                 before += doses[..., arm == j].sum(-1).T @ np.sum(among * groups, -1)
             # Then what the known rows teach, one contrast at a time to bound the memory.

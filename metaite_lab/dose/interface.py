@@ -114,9 +114,7 @@ class DoseEstimator(Model):
         if t is None and len(self.arms_) > 1:
             raise ValueError(f"Give each row's arm, with t=. There are {self.arms_.tolist()}.")
         t = np.repeat(self.arms_, len(predicted)) if t is None else t
-        score = self._score(predicted, t, y)
-        check_rows(X=X, t=t, y=y)
-        return score
+        return self._score(predicted, X, t, y)
 
     def _fit(self, Z: Array, arm: Array, s: Array, y: Array, rng: Generator) -> None:
         raise NotImplementedError

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from estimator import Array, rows_by_arm
-from metaite_lab.forest import Split, grow, halfway
+from metaite_lab.forest import Split, candidate_cuts, grow, halfway
 from metaite_lab.ridge import ridge_from_products
 
 _LEAST_ROWS = 10  # in a group
@@ -100,13 +100,11 @@ def _leave_one_out(Z: Array, targets: Array) -> tuple[Array, Array]:
 
 def _clear_split(x: Array, classes: Array) -> Split:
     """The split with the best likelihood ratio for the classes, or None if chance explains it."""
-    n = len(x)
     members = classes[:, None] == np.unique(classes)
     total = members.sum(0)
-    if n < 2 * _LEAST_ROWS or len(total) == 1:
+    if len(x) < 2 * _LEAST_ROWS or len(total) == 1:
         return None
-    places = np.unique(np.linspace(_LEAST_ROWS - 1, n - _LEAST_ROWS - 1, 16).astype(int))
-    cuts = np.sort(x, axis=0)[places]
+    cuts = candidate_cuts(x, _LEAST_ROWS)
     left = np.array([(x <= cut).T @ members.astype(float) for cut in cuts])
     right = total - left
     gain = _log_likelihood(left) + _log_likelihood(right) - _log_likelihood(total)

@@ -19,8 +19,8 @@ from metaite_lab.estimate.sheets import check_folder, write
 from metaite_lab.models import MODELS
 from metaite_lab.reader.roles import Options
 from metaite_lab.reader.sample import Sample, read_sample
-from metaite_lab.regression import MANY_BLOCKS, crossed, means_by, one_hot, regression
-from propensity import POOR_OVERLAP, cluster_means
+from metaite_lab.regression import MANY_BLOCKS, crossed, means_by, regression
+from propensity import POOR_OVERLAP, cluster_means, one_hot
 
 WIDE = 300  # columns; MetaGP's time grows in proportion to them
 SMALL_ARM = 30  # rows; a trial with a smaller arm is answered by regression

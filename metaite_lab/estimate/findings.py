@@ -15,7 +15,8 @@ from estimator import Array, arm_pair
 from intervals import Estimate
 from metaite_lab.estimate.groups import equality_p, exploratory_splits, fifths
 from metaite_lab.reader.sample import Sample
-from metaite_lab.regression import Trial, holm, means_by, one_hot
+from metaite_lab.regression import Trial, holm, means_by
+from propensity import one_hot
 
 MANY_ARMS = 20  # more than these are not cross-fitted, and are shown only in part
 _COMPLETE = {"all": "complete", "treated": "complete treated", "supported": "complete supported"}
