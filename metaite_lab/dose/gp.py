@@ -52,6 +52,11 @@ def _decays(s: Array) -> Array:
     return np.exp(-np.hstack([s * _RATES, (1 - s) * _RATES]))
 
 
+def _in_bulk(u: Array) -> Array:
+    """A small group's slope levels off where doses are rare, or a few rows there would set it."""
+    return np.clip(u, -0.5, 0.5)
+
+
 class _WithDose(MetaGP):
     """A row of Z holds the standardised covariates, then the cluster, and last the dose s.
 
@@ -100,7 +105,7 @@ class _WithDose(MetaGP):
         shared, shared_curve = part(linked, prior["dose_rate"], "shared")
         own, own_curve = part(same, prior["arm_dose_rate"][j], "own")
         curves = shared_curve + own_curve + same * np.exp(2 * prior["log_offset"])
-        return [shared, own, curves, same, same * np.outer(u1, u2)]
+        return [shared, own, curves, same, same * np.outer(_in_bulk(u1), _in_bulk(u2))]
 
     def kernel(self, prior: Prior, Z1: Array, arm1: Array, Z2: Array, arm2: Array) -> Array:
         covariates = self.in_covariates(prior, Z1[:, :-2], Z2[:, :-2], arm2)
@@ -111,7 +116,7 @@ class _WithDose(MetaGP):
     def sparse_columns(self, Z: Array) -> Array:
         """MetaGP's, and each of them times the dose: a small group may have a slope of its own."""
         H = super().sparse_columns(Z[:, :-2])
-        return np.hstack([H, H * self._u(Z[:, -1:])])
+        return np.hstack([H, H * _in_bulk(self._u(Z[:, -1:]))])
 
     def hyperprior(self, p: int, shares: Array) -> Hyperprior:
         k = len(shares)
