@@ -78,7 +78,7 @@ class KNN(Estimator):
     """k-nearest neighbours: to predict an arm, average the closest rows that received it."""
 
     neighbours: int = 5
-    _chunk = 16  # new rows at a time, since each needs its distance to every known row
+    _chunk = 64  # new rows at a time, since each needs its distance to every known row
 
     def _fit(self, Z: Array, arm: Array, y: Array, rng: Generator) -> None:
         self._known = [(Z[rows], y[rows]) for rows in rows_by_arm(arm)]

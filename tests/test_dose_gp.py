@@ -202,6 +202,22 @@ def test_a_small_dose_is_told_from_none(name):
 
 
 @pytest.mark.slow
+def test_a_heap_at_zero_does_not_make_a_straight_line_jump():
+    # A free jump would have the standard error of a line's end through 200 rows, against the mean
+    # of 200 others: 0.5·√(4/200 + 1/200) = 0.08. Its interval would be 0.31 wide.
+    value, low, high, truth = answer("no-jump")
+    assert value[0] == approx(truth[0], abs=0.04) and high[0] - low[0] < 0.2
+
+
+def test_a_small_groups_slope_levels_off_where_doses_are_rare():
+    X, _, s = rows(200, 2)
+    inner = dose.DoseGP(members=1, steps=1).fit(X, dose=s**4, y=X[:, 0] + s)._gp
+    Z = np.column_stack([np.ones((4, 2)), np.zeros(4), [0.1, 0.2, 0.9, 1.0]])
+    slope = inner.sparse_columns(Z)[:, -1]
+    assert slope[0] < slope[1] < slope[2] == slope[3]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["prices", "even-prices"])
 def test_a_steep_fall_is_followed_and_only_uneven_noise_narrows_the_far_end(name):
     value, low, high, truth = answer(name)

@@ -124,11 +124,11 @@ def test_a_quick_study_runs_offline_and_says_what_it_is(name, tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("name", PLANS)
-def test_the_saved_results_are_whole_and_say_so_if_their_models_are_not_todays(name, root):
+def test_the_saved_results_are_whole_and_from_todays_models(name, root):
     folder = root / "docs" / "results"
     saved = read_fits(folder / f"{name}.csv")
     study = PLANS[name](repeats=len({row["repeat"] for row in saved}))
-    assert runner.other_models(study, folder) in (folder / f"{name}.md").read_text("utf-8")
+    assert runner.other_models(study, folder) == ""
     assert [(row["data"], row["model"], int(row["repeat"])) for row in saved] == sorted(study.fits)
 
 
