@@ -12,6 +12,7 @@ They can show whether every kind of row has some chance of every arm (overlap, o
 Copy this file with propensity.py, intervals.py, estimator.py and nets.py.
 """
 
+import inspect
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -496,7 +497,7 @@ def _warn_if_thin(parts: list[Part], unsupported: float, name: str = "the data")
 
 def _check_model(model: Any) -> None:
     complete = all(hasattr(model, name) for name in ("clone", "fit", "predict"))
-    if isinstance(model, type) or not complete or hasattr(model, "curves"):
+    if isinstance(model, type) or not complete or "dose" in inspect.signature(model.fit).parameters:
         raise ValueError(
             "cross_fit needs a model such as OLS2(), with clone(), fit(X, t=, y=) and predict(X), "
             f"but got {model!r}. docs/interface.md shows how to wrap any other in an Estimator. "

@@ -93,7 +93,7 @@ def covariate_kernels(prior: Prior, Z1: Array, Z2: Array, arm2: Array) -> tuple[
     column = np.append(np.arange(Z1.shape[1]), ramps.column)  # each feature's covariate
     kind = np.repeat([0, 1], [Z1.shape[1], len(ramps.column)])  # a value or a ramp
     # The score is one learnt summary of a row, such as its risk. A curve in it needs few rows.
-    gaps = (np.dot(Z1, prior["score"])[:, None] - np.dot(Z2, prior["score"])) / Z1.shape[1] ** 0.5
+    gaps = ((Z1 @ prior["score"])[:, None] - Z2 @ prior["score"]) / Z1.shape[1] ** 0.5
     curve = np.exp(gaps * gaps / (-2 * _SCORE_LENGTH**2))
 
     def part(weights: Array, log_heights: Array) -> Array:
