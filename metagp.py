@@ -396,10 +396,10 @@ class MetaGP(Estimator):
         table = self._table(X)
         pair = np.array(arm_pair(self.arms_, T0, T1))
         # This variance needs all pairs of rows. A sample of 1,000 overstates it very little.
-        Z = self._x_scale.apply(np.random.default_rng(0).permutation(table)[:1000])
+        Z = self._x_scale.apply(table[np.random.default_rng(0).permutation(len(table))[:1000]])
         _, [half] = self._effects(Z, pair, np.full((1, len(Z)), 1 / len(Z)), alpha)
-        low, high = self._around(self._in_chunks(self._predict, table)[:, pair].T, half)
-        return float(low), float(high)
+        low, high = self._around(self._in_chunks(self._predict, table)[:, pair].T, half).tolist()
+        return low, high
 
     def _around(self, outcomes: Array, half: Array) -> Array:
         """The bounds of an effect, from two arms' standardised outcomes, averaged over a last axis.

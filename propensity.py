@@ -16,6 +16,7 @@ from itertools import combinations, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.random import Generator
 
 from estimator import Array, Scale, check_rows, rows_by_arm
 from nets import softmax
@@ -73,9 +74,7 @@ def log_loss(e: Array, arm: Array) -> float:
     return -np.log(e[np.arange(len(arm)), arm] + 1e-100).sum()
 
 
-def deal_folds(
-    rng: np.random.Generator, arms: Array, arm: Array, cluster: Array, folds: int
-) -> Array:
+def deal_folds(rng: Generator, arms: Array, arm: Array, cluster: Array, folds: int) -> Array:
     """Each row's fold. A cluster stays together, so that no row is predicted from its own cluster.
 
     We sort the clusters by their rarest arm and deal them out like cards. Every fold then gets its
@@ -104,7 +103,7 @@ class Propensity:
     """
 
     def __init__(
-        self, rng: np.random.Generator, X: Array, arm: Array, y: Array, cluster: Array, fold: Array
+        self, rng: Generator, X: Array, arm: Array, y: Array, cluster: Array, fold: Array
     ) -> None:
         self.scale = steady_scale(X)
         self.Z = self.scale.apply(X).clip(-FAR, FAR)

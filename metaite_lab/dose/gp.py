@@ -122,7 +122,8 @@ class _WithDose(MetaGP):
         k = len(shares)
         # Most curves need no decay, and a few need a large one. So a decay's height is expected to
         # be tiny, but its hyperprior is wide. The first shape is the line.
-        shapes, freedom = np.repeat([[-1, -3.5], [1.4, 2.3]], [1, 8], axis=1)
+        shapes = np.array([-1.0] + [-3.5] * 8)
+        deviations = np.array([1.4] + [2.3] * 8)
         return super().hyperprior(p - 2, shares) | {
             "arm_rho": (np.ones(k), 0.2),
             "own_relevance": (0.0, 0.0),  # not learnt: each arm's curve has modifiers of its own
@@ -135,8 +136,8 @@ class _WithDose(MetaGP):
             "arm_dose_rate": (np.full(k, 1.3), 0.7),
             "shared_gh": (np.array([-1.0, 0.0]), 1.4),  # the logs of g and h
             "own_gh": (np.array([-1.0, -0.5]), 1.4),
-            "shared_shapes": (shapes, freedom),
-            "own_shapes": (shapes - 0.5, freedom),
+            "shared_shapes": (shapes, deviations),
+            "own_shapes": (shapes - 0.5, deviations),
         }
 
     def noise(self, prior: Prior, Z: Array, arm: Array) -> Array:
@@ -220,7 +221,7 @@ class DoseGP(DoseEstimator):
         curves = self._in_chunks(lambda Z: self._to_units(self._curves(Z, grid)), table)
         value = contrast @ curves.mean(0).ravel()
         # The variance needs all pairs of rows. A sample of 1,000 overstates it very little.
-        Z = self._x_scale.apply(np.random.default_rng(0).permutation(table)[:1000])
+        Z = self._x_scale.apply(table[np.random.default_rng(0).permutation(len(table))[:1000]])
         half = self._half_widths(Z, np.full((1, len(Z)), 1 / len(Z)), grid, contrast, alpha)[0]
         return value, *np.clip([value - half, value + half], least, most)
 
@@ -272,7 +273,7 @@ class DoseGP(DoseEstimator):
             # The prior variance. An arm's own kernel differs from arm to arm, hence the loop.
             doses = W @ np.array(self._gp.in_doses(post.prior, s, arm, s, arm)) * W
             before = 0
-            for j in set(arm):
+            for j in range(len(self.arms_)):
                 among = groups @ np.array(self._gp.in_covariates(post.prior, Z, Z, [j] * len(Z)))
                 before += doses[..., arm == j].sum(-1).T @ np.sum(among * groups, -1)
             # Then what the known rows teach, one contrast at a time to bound the memory.
